@@ -1,0 +1,87 @@
+//! The one error type. A message names the file, the cause and the remedy.
+
+use std::fmt;
+use std::io::ErrorKind;
+use std::path::Path;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What went wrong, as finely as callers tell failures apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Input,
+    OutOfRange,
+    Budget,
+    Exists,
+    Missing,
+    Damaged,
+    Io,
+    Cancelled,
+    Bug,
+}
+
+#[derive(Clone, Debug)]
+pub struct Error {
+    pub kind: Kind,
+    pub message: String,
+}
+
+impl Error {
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub fn cancelled() -> Self {
+        Self::new(Kind::Cancelled, "interrupted")
+    }
+
+    pub fn io(path: &Path, action: &str, cause: impl Into<std::io::Error>) -> Self {
+        let cause = cause.into();
+        let (kind, remedy) = match cause.kind() {
+            ErrorKind::NotFound => (Kind::Missing, "Check the path."),
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+                (Kind::Io, "Free some space, or choose another disk.")
+            }
+            ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
+                (Kind::Io, "Check its permissions, or choose another place.")
+            }
+            _ => (Kind::Io, "Check the path and its disk, then try again."),
+        };
+        Self::new(kind, format!("{}: cannot {action}: {cause}. {remedy}", path.display()))
+    }
+
+    /// Turns a thread's panic into an error, since the engine lives in someone else's process.
+    pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+            Err(Self::new(Kind::Bug, format!("internal error: {text}. Please report it.")))
+        })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Returns early with an error of the given kind and a formatted message.
+macro_rules! fail {
+    ($kind:ident, $($text:tt)+) => {
+        return Err($crate::Error::new($crate::error::Kind::$kind, format!($($text)+)))
+    };
+}
+pub(crate) use fail;
+
+/// A size for messages, rounded up so that it is safe to paste into `memory=`.
+pub fn show_bytes(bytes: u64) -> String {
+    match bytes {
+        0..0x400 => format!("{bytes}B"),
+        0x400..0x40_0000 => format!("{}KiB", bytes.div_ceil(1 << 10)),
+        0x40_0000..0x4_0000_0000 => format!("{}MiB", bytes.div_ceil(1 << 20)),
+        _ => format!("{}GiB", bytes.div_ceil(1 << 30)),
+    }
+}

@@ -1,0 +1,164 @@
+//! Open files, past the page cache where the file system allows it.
+
+use std::fs::{File, OpenOptions};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use memmap2::MmapMut;
+use rustix::fs::{Advice, AtFlags, FallocateFlags, OFlags, StatxFlags};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::{Disk, Io, PAGE_BYTES};
+use crate::error::fail;
+use crate::{Error, Result};
+
+/// What tells cheaply that a file has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub bytes: u64,
+    pub modified_ns: i64,
+}
+
+impl Stamp {
+    fn of(file: &File, path: &Path) -> Result<Self> {
+        let meta = file.metadata().map_err(|e| Error::io(path, "inspect it", e))?;
+        let modified_ns = meta.mtime().wrapping_mul(1_000_000_000).wrapping_add(meta.mtime_nsec());
+        Ok(Self { bytes: meta.len(), modified_ns })
+    }
+}
+
+fn with_direct(options: &OpenOptions, path: &Path) -> Option<File> {
+    options.clone().custom_flags(OFlags::DIRECT.bits() as i32).open(path).ok()
+}
+
+/// A file open for reading.
+pub struct DataFile {
+    path: PathBuf,
+    file: File,
+    /// What offsets and lengths must be multiples of; 1 without O_DIRECT.
+    alignment: usize,
+}
+
+impl DataFile {
+    pub fn open(disk: &dyn Disk, path: &Path) -> Result<Arc<Self>> {
+        let meta = std::fs::metadata(path).map_err(|e| Error::io(path, "open it", e))?;
+        if !meta.is_file() {
+            fail!(Input, "{}: not a regular file. Check the path.", path.display());
+        }
+        let (file, alignment) = match disk.direct().then(|| Self::open_direct(path)).flatten() {
+            Some(direct) => direct,
+            None => {
+                let file = File::open(path).map_err(|e| Error::io(path, "open it", e))?;
+                // Read-ahead around scattered rows is what makes `np.memmap` hang.
+                let _ = rustix::fs::fadvise(&file, 0, None, Advice::Random);
+                (file, 1)
+            }
+        };
+        Ok(Arc::new(Self { path: path.into(), file, alignment }))
+    }
+
+    fn open_direct(path: &Path) -> Option<(File, usize)> {
+        let file = with_direct(OpenOptions::new().read(true), path)?;
+        let stat = rustix::fs::statx(&file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN);
+        let reported = stat.map_or(0, |s| s.stx_dio_offset_align.max(s.stx_dio_mem_align));
+        let alignment = if reported == 0 { PAGE_BYTES } else { reported as usize };
+        // Some file systems accept the flag and refuse the read.
+        let mut page = MmapMut::map_anon(PAGE_BYTES).ok()?;
+        file.read_at(page.get_mut(..alignment)?, 0).ok()?;
+        Some((file, alignment))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.alignment > 1
+    }
+
+    pub fn alignment(&self) -> usize {
+        self.alignment
+    }
+
+    pub fn stamp(&self) -> Result<Stamp> {
+        Stamp::of(&self.file, &self.path)
+    }
+
+    pub(super) fn handle(&self) -> &File {
+        &self.file
+    }
+}
+
+/// A file open for writing at any offset.
+pub struct OutputFile {
+    io: Io,
+    path: PathBuf,
+    cached: File,
+    direct: Option<File>,
+}
+
+impl OutputFile {
+    pub fn create(io: &Io, path: &Path) -> Result<Self> {
+        Self::open(io, path, true)
+    }
+
+    /// Opens or creates the file, keeping what an interrupted run wrote.
+    pub fn resume(io: &Io, path: &Path) -> Result<Self> {
+        Self::open(io, path, false)
+    }
+
+    fn open(io: &Io, path: &Path, truncate: bool) -> Result<Self> {
+        let mut options = OpenOptions::new();
+        options.write(true);
+        let cached = options.clone().create(true).truncate(truncate).open(path);
+        let cached = cached.map_err(|e| Error::io(path, "create it", e))?;
+        let direct = io.disk.direct().then(|| with_direct(&options, path)).flatten();
+        Ok(Self { io: io.clone(), path: path.into(), cached, direct })
+    }
+
+    /// Claims the space now, so that a full disk shows at once and the file stays in one piece.
+    pub fn reserve(&self, bytes: u64) -> Result<()> {
+        match rustix::fs::fallocate(&self.cached, FallocateFlags::empty(), 0, bytes) {
+            Err(e @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => {
+                Err(Error::io(&self.path, "make room for it", e))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whole pages bypass the cache, where they would push out resident rows. For that, `bytes`
+    /// must lie at the same place within a page as `offset` does.
+    pub fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.io.monitor.check()?;
+        let head = (offset.wrapping_neg() as usize % PAGE_BYTES).min(bytes.len());
+        let tail = head + (bytes.len() - head) / PAGE_BYTES * PAGE_BYTES;
+        for (range, whole) in [(0..head, false), (head..tail, true), (tail..bytes.len(), false)] {
+            let (at, part) = (offset + range.start as u64, &bytes[range]);
+            if part.is_empty() {
+                continue;
+            }
+            let aligned = whole && part.as_ptr().addr().is_multiple_of(PAGE_BYTES);
+            let direct = self.direct.as_ref().filter(|_| aligned);
+            match direct.map(|file| self.io.disk.write(file, part, at)) {
+                Some(Err(e)) if Errno::from_io_error(&e) == Some(Errno::INVAL) => None,
+                other => other,
+            }
+            .unwrap_or_else(|| self.io.disk.write(&self.cached, part, at))
+            .map_err(|e| Error::io(&self.path, &format!("write at offset {at}"), e))?;
+        }
+        Ok(())
+    }
+
+    pub fn sync(&self) -> Result<Stamp> {
+        self.io.disk.sync(&self.cached).map_err(|e| Error::io(&self.path, "sync it", e))?;
+        // Small cached pages would keep the file from being mapped in huge ones.
+        let _ = rustix::fs::fadvise(&self.cached, 0, None, Advice::DontNeed);
+        Stamp::of(&self.cached, &self.path)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}

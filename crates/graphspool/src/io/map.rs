@@ -1,0 +1,56 @@
+//! Read-only file mappings: the kernel holds one copy for every process.
+
+use std::ops::Range;
+
+use memmap2::{Advice, Mmap, UncheckedAdvice};
+use rustix::io::Errno;
+
+use super::DataFile;
+use crate::{Error, Result};
+
+pub struct Mapping {
+    map: Mmap,
+    path: std::path::PathBuf,
+}
+
+impl Mapping {
+    /// Only for files that graphspool wrote, which are replaced and never rewritten.
+    pub fn new(file: &DataFile) -> Result<Self> {
+        let path = file.path().to_owned();
+        // A handle of its own would race with a replacement, so the advice is undone on this one.
+        let _ = rustix::fs::fadvise(file.handle(), 0, None, rustix::fs::Advice::Normal);
+        // SAFETY: published files are immutable.
+        let map = unsafe { Mmap::map(file.handle()) }.map_err(|e| Error::io(&path, "map it", e))?;
+        // Huge pages take about a fifth off a gather. The advice must precede the first touch.
+        let _ = map.advise(Advice::HugePage);
+        Ok(Self { map, path })
+    }
+
+    /// Reads the range in, so that a failing disk gives an error here and not SIGBUS later.
+    pub fn populate(&self, range: Range<usize>) -> Result<()> {
+        match self.map.advise_range(Advice::PopulateRead, range.start, range.len()) {
+            // Before Linux 5.14 the first touch does the work.
+            Err(e) if Errno::from_io_error(&e) != Some(Errno::INVAL) => {
+                Err(Error::io(&self.path, &format!("read at offset {}", range.start), e))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Stops holding the pages from `offset` on. They are read again if touched.
+    pub fn release_from(&self, offset: usize) {
+        let offset = offset.next_multiple_of(super::PAGE_BYTES);
+        if offset < self.map.len() {
+            let bytes = self.map.len() - offset;
+            // SAFETY: the mapping is shared and read-only, so its contents do not change.
+            let _ =
+                unsafe { self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, bytes) };
+        }
+    }
+}
+
+impl AsRef<[u8]> for Mapping {
+    fn as_ref(&self) -> &[u8] {
+        &self.map
+    }
+}

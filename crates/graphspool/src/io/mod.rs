@@ -1,0 +1,51 @@
+//! Every system call on data files.
+
+mod disk;
+mod file;
+pub mod folder;
+mod map;
+mod probe;
+mod reader;
+mod slow;
+mod threads;
+mod uring;
+mod writer;
+
+use std::sync::Arc;
+
+pub use disk::{Backend, Completion, Disk, Queue, ReadOp, SystemDisk};
+pub use file::{DataFile, OutputFile, Stamp};
+pub use map::Mapping;
+pub use probe::{Rates, measure_reads, measure_writes};
+pub use reader::{Reader, Span};
+pub use slow::{SlowDisk, Speed};
+pub use writer::{BLOCK_BYTES, Checksums, Extent, Stream};
+
+use crate::progress::Monitor;
+
+/// The alignment of buffers and of direct writes.
+pub const PAGE_BYTES: usize = 4096;
+
+/// The disk to use, and where work on it is reported and cancelled.
+#[derive(Clone)]
+pub struct Io {
+    pub disk: Arc<dyn Disk>,
+    pub monitor: Monitor,
+}
+
+impl Io {
+    pub fn new(disk: Arc<dyn Disk>) -> Self {
+        Self { disk, monitor: Monitor::default() }
+    }
+
+    /// The same disk, cancelled separately.
+    pub fn branch(&self) -> Self {
+        Self { disk: self.disk.clone(), monitor: self.monitor.branch() }
+    }
+}
+
+impl Default for Io {
+    fn default() -> Self {
+        Self::new(Arc::new(SystemDisk::default()))
+    }
+}

@@ -1,0 +1,179 @@
+//! Sorts any number of records in a fixed amount of memory: sorted runs on disk, then one merge.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use bytemuck::Pod;
+use rayon::slice::ParallelSliceMut;
+
+use super::thread_pool;
+use crate::Result;
+use crate::io::{DataFile, Extent, Io, OutputFile, Reader, Stream, folder};
+
+/// A longer run would take over a second to sort, and Ctrl-C would wait for it.
+const MAX_RUN_RECORDS: usize = 1 << 25;
+const OUTPUT_RECORDS: usize = 1 << 16;
+
+pub struct Sorter<T> {
+    io: Io,
+    path: PathBuf,
+    memory_bytes: usize,
+    threads: usize,
+    records: Vec<T>,
+    run_records: usize,
+    spill: Option<(OutputFile, Stream)>,
+    runs: Vec<Range<u64>>,
+    len: u64,
+}
+
+impl<T: Pod + Ord + Send> Sorter<T> {
+    /// `path` names a temporary file, made only if the records outgrow the memory.
+    pub fn new(io: &Io, path: &Path, memory_bytes: u64, threads: usize) -> Self {
+        let memory_bytes = memory_bytes as usize;
+        let run_records = (memory_bytes / 8 * 7 / size_of::<T>()).clamp(64, MAX_RUN_RECORDS);
+        Self {
+            io: io.clone(),
+            path: path.into(),
+            memory_bytes,
+            threads,
+            records: Vec::with_capacity(run_records),
+            run_records,
+            spill: None,
+            runs: Vec::new(),
+            len: 0,
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.len
+    }
+
+    #[inline]
+    pub fn push(&mut self, record: T) -> Result<()> {
+        if self.records.len() == self.run_records {
+            self.spill_run()?;
+        }
+        self.records.push(record);
+        self.len += 1;
+        Ok(())
+    }
+
+    fn transfer_bytes(&self) -> usize {
+        (self.memory_bytes / 16).min(Reader::ARENA_BYTES)
+    }
+
+    fn sort(&mut self) -> Result<()> {
+        if self.threads > 1 && self.records.len() > OUTPUT_RECORDS {
+            thread_pool(self.threads)?.install(|| self.records.par_sort_unstable());
+        } else {
+            self.records.sort_unstable();
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn spill_run(&mut self) -> Result<()> {
+        self.sort()?;
+        if self.spill.is_none() {
+            let file = OutputFile::create(&self.io, &self.path)?;
+            let stream = Stream::new(&file, Extent::default(), self.transfer_bytes())?;
+            self.spill = Some((file, stream));
+        }
+        let (file, stream) = self.spill.as_mut().expect("made above");
+        stream.push(file, bytemuck::cast_slice(&self.records))?;
+        let start = self.runs.last().map_or(0, |run| run.end);
+        self.runs.push(start..stream.flush(file)?.bytes);
+        self.records.clear();
+        Ok(())
+    }
+
+    /// Gives `sink` all the records in order, some at a time.
+    pub fn finish(mut self, mut sink: impl FnMut(&[T]) -> Result<()>) -> Result<()> {
+        if self.runs.is_empty() {
+            self.sort()?;
+            return self.records.chunks(OUTPUT_RECORDS).try_for_each(sink);
+        }
+        self.spill_run()?;
+        (self.records, self.spill) = (Vec::new(), None);
+        let file = DataFile::open(&*self.io.disk, &self.path)?;
+        let mut reader = Reader::new(&self.io, self.transfer_bytes());
+        let share = (self.run_records / self.runs.len()).clamp(16, 1 << 19);
+        let mut refill = |run: &mut Run<T>| {
+            let left = (run.rest.end - run.rest.start) as usize / size_of::<T>();
+            run.records.resize(left.min(share), T::zeroed());
+            run.next = 0;
+            let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut run.records);
+            reader.read_into(&file, run.rest.start, bytes)?;
+            run.rest.start += bytes.len() as u64;
+            Ok(())
+        };
+        let mut runs = Vec::new();
+        let mut heads = BinaryHeap::new();
+        for rest in self.runs.iter().cloned() {
+            let mut run = Run { rest, records: Vec::new(), next: 0 };
+            refill(&mut run)?;
+            heads.extend(run.records.first().map(|&head| Reverse((head, runs.len()))));
+            runs.push(run);
+        }
+        let mut out = Vec::with_capacity(OUTPUT_RECORDS);
+        while let Some(mut top) = heads.peek_mut() {
+            let Reverse((record, index)) = *top;
+            out.push(record);
+            let run = &mut runs[index];
+            run.next += 1;
+            if run.next == run.records.len() {
+                refill(run)?;
+            }
+            match run.records.get(run.next) {
+                Some(&head) => top.0.0 = head,
+                None => drop(PeekMut::pop(top)),
+            }
+            if out.len() == OUTPUT_RECORDS {
+                sink(&out)?;
+                out.clear();
+            }
+        }
+        sink(&out)
+    }
+}
+
+struct Run<T> {
+    rest: Range<u64>,
+    records: Vec<T>,
+    next: usize,
+}
+
+impl<T> Drop for Sorter<T> {
+    fn drop(&mut self) {
+        let _ = folder::remove(&self.path);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Random;
+
+    #[test]
+    fn any_amount_of_memory_gives_the_same_order() {
+        let folder = tempfile::tempdir().unwrap();
+        for (count, memory_bytes) in [(0, 1 << 20), (5000, 1 << 20), (5000, 600), (200_000, 99_999)] {
+            let mut random = Random::new(&[count]);
+            let mut expected: Vec<u64> = (0..count).map(|_| random.below(3000)).collect();
+            let mut sorter = Sorter::new(&Io::default(), &folder.path().join("runs"), memory_bytes, 2);
+            expected.iter().for_each(|&record| sorter.push(record).unwrap());
+            let mut sorted = Vec::new();
+            let collect = |part: &[u64]| {
+                sorted.extend_from_slice(part);
+                Ok(())
+            };
+            sorter.finish(collect).unwrap();
+            expected.sort_unstable();
+            assert_eq!(sorted, expected);
+            assert!(folder::list(folder.path()).is_empty());
+        }
+    }
+}

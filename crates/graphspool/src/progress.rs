@@ -1,0 +1,106 @@
+//! What long work tells the thread that waits for it, and how that thread stops it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::{Error, Result};
+
+/// How long any wait lasts before it looks for a cancellation.
+pub const TICK: Duration = Duration::from_millis(50);
+const MAX_NOTICES: usize = 64;
+
+#[derive(Clone, Default)]
+pub struct Monitor {
+    board: Arc<Board>,
+    cancelled: Arc<AtomicBool>,
+}
+
+#[derive(Default)]
+struct Board {
+    tasks: Mutex<Vec<Arc<Counter>>>,
+    notices: Mutex<Vec<String>>,
+}
+
+struct Counter {
+    label: String,
+    unit: &'static str,
+    total: u64,
+    done: AtomicU64,
+    started: Instant,
+}
+
+/// A moment of a running task.
+pub struct Report {
+    pub label: String,
+    pub unit: &'static str,
+    pub done: u64,
+    pub total: u64,
+    pub seconds: f64,
+}
+
+impl Monitor {
+    /// A monitor that reports to the same place and is cancelled separately.
+    pub fn branch(&self) -> Self {
+        Self { board: self.board.clone(), cancelled: Arc::default() }
+    }
+
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.cancelled.load(Relaxed) { Err(Error::cancelled()) } else { Ok(()) }
+    }
+
+    /// Shows a task until the result is dropped. A `total` of zero means unknown.
+    pub fn task(&self, label: impl Into<String>, total: u64, unit: &'static str) -> Task {
+        let (label, started) = (label.into(), Instant::now());
+        let counter = Arc::new(Counter { label, unit, total, done: 0.into(), started });
+        self.board.tasks.lock().push(counter.clone());
+        Task { monitor: self.clone(), counter }
+    }
+
+    /// The task that has run longest.
+    pub fn report(&self) -> Option<Report> {
+        self.board.tasks.lock().first().map(|task| Report {
+            label: task.label.clone(),
+            unit: task.unit,
+            done: task.done.load(Relaxed),
+            total: task.total,
+            seconds: task.started.elapsed().as_secs_f64(),
+        })
+    }
+
+    pub fn warn(&self, message: String) {
+        let mut notices = self.board.notices.lock();
+        if notices.len() < MAX_NOTICES && !notices.contains(&message) {
+            notices.push(message);
+        }
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.board.notices.lock())
+    }
+}
+
+pub struct Task {
+    monitor: Monitor,
+    counter: Arc<Counter>,
+}
+
+impl Task {
+    /// Records progress, and fails once the work is cancelled.
+    pub fn advance(&self, amount: u64) -> Result<()> {
+        self.counter.done.fetch_add(amount, Relaxed);
+        self.monitor.check()
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.monitor.board.tasks.lock().retain(|task| !Arc::ptr_eq(task, &self.counter));
+    }
+}
