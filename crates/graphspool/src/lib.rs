@@ -23,6 +23,8 @@ pub mod build;
 
 pub mod sample;
 
+pub mod spool;
+
 pub mod loader;
 
 pub use error::{Error, Result};

@@ -40,8 +40,12 @@ pub trait Queue: Send {
     unsafe fn submit(&mut self, op: ReadOp);
 
     /// Appends what has finished, waiting at most `timeout` for `wanted` results.
-    fn wait(&mut self, wanted: usize, timeout: Duration, out: &mut Vec<Completion>)
-    -> io::Result<()>;
+    fn wait(
+        &mut self,
+        wanted: usize,
+        timeout: Duration,
+        out: &mut Vec<Completion>,
+    ) -> io::Result<()>;
 
     fn name(&self) -> &'static str;
 }

@@ -171,7 +171,11 @@ impl Staging {
 
     pub fn refuse_existing(target: &Path) -> Result<()> {
         if exists(target) {
-            fail!(Exists, "{}: already exists. Remove it, or choose another name.", target.display());
+            fail!(
+                Exists,
+                "{}: already exists. Remove it, or choose another name.",
+                target.display()
+            );
         }
         Ok(())
     }

@@ -43,8 +43,9 @@ impl Mapping {
         if offset < self.map.len() {
             let bytes = self.map.len() - offset;
             // SAFETY: the mapping is shared and read-only, so its contents do not change.
-            let _ =
-                unsafe { self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, bytes) };
+            let _ = unsafe {
+                self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, bytes)
+            };
         }
     }
 }

@@ -132,9 +132,8 @@ impl Reader {
     }
 
     fn take_lane(&mut self, file: &Arc<DataFile>) -> Result<Lane> {
-        let fits = |lane: &Lane| {
-            lane.direct == file.is_direct() && lane.arena.len() >= self.arena_bytes
-        };
+        let fits =
+            |lane: &Lane| lane.direct == file.is_direct() && lane.arena.len() >= self.arena_bytes;
         if let Some(mut lane) = self.lane.take().filter(fits) {
             lane.file = file.clone();
             return Ok(lane);
@@ -269,7 +268,8 @@ impl Lane {
                     return Ok(());
                 }
                 pending.filled -= pending.filled % file.alignment();
-                let (size, end) = (file.stamp()?.bytes, pending.span.offset + pending.span.bytes as u64);
+                let (size, end) =
+                    (file.stamp()?.bytes, pending.span.offset + pending.span.bytes as u64);
                 if size < end {
                     fail!(
                         Damaged,

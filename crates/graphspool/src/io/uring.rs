@@ -55,10 +55,12 @@ impl Queue for Uring {
                 return Err(error);
             }
         }
-        out.extend(self.0.completion().map(|entry| Completion {
-            tag: entry.user_data(),
-            result: usize::try_from(entry.result())
-                .map_err(|_| io::Error::from_raw_os_error(-entry.result())),
+        out.extend(self.0.completion().map(|entry| {
+            Completion {
+                tag: entry.user_data(),
+                result: usize::try_from(entry.result())
+                    .map_err(|_| io::Error::from_raw_os_error(-entry.result())),
+            }
         }));
         Ok(())
     }

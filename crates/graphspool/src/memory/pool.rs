@@ -128,7 +128,9 @@ impl std::ops::Deref for Buffer {
     fn deref(&self) -> &[u8] {
         match &self.memory {
             Memory::Small(words) => &bytemuck::cast_slice(words)[..self.bytes],
-            Memory::Lent { block, .. } => &block.as_ref().expect("held until drop").map[..self.bytes],
+            Memory::Lent { block, .. } => {
+                &block.as_ref().expect("held until drop").map[..self.bytes]
+            }
         }
     }
 }
@@ -162,7 +164,8 @@ impl Drop for Buffer {
             state.idle.push(block);
             // Half the limit stays even when users hold more than all of it, or someone who
             // always keeps two batches would pay for fresh memory every time.
-            let room = state.limit_bytes.saturating_sub(state.lent_bytes).max(state.limit_bytes / 2);
+            let room =
+                state.limit_bytes.saturating_sub(state.lent_bytes).max(state.limit_bytes / 2);
             state.trim(room);
         }
     }

@@ -160,10 +160,12 @@ mod tests {
     #[test]
     fn any_amount_of_memory_gives_the_same_order() {
         let folder = tempfile::tempdir().unwrap();
-        for (count, memory_bytes) in [(0, 1 << 20), (5000, 1 << 20), (5000, 600), (200_000, 99_999)] {
+        for (count, memory_bytes) in [(0, 1 << 20), (5000, 1 << 20), (5000, 600), (200_000, 99_999)]
+        {
             let mut random = Random::new(&[count]);
             let mut expected: Vec<u64> = (0..count).map(|_| random.below(3000)).collect();
-            let mut sorter = Sorter::new(&Io::default(), &folder.path().join("runs"), memory_bytes, 2);
+            let mut sorter =
+                Sorter::new(&Io::default(), &folder.path().join("runs"), memory_bytes, 2);
             expected.iter().for_each(|&record| sorter.push(record).unwrap());
             let mut sorted = Vec::new();
             let collect = |part: &[u64]| {

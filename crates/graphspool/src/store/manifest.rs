@@ -97,9 +97,10 @@ impl Manifest {
             let (edges, rows) = (relation.sources.rows(), relation.rows);
             let owner = relation.reverse_of.map_or(Some(relation), |at| self.relations.get(at));
             let sound = relation.src < self.nodes.len()
-                && self.nodes.get(relation.dst).is_some_and(|dst| {
-                    is(&relation.offsets, Dtype::Uint64, &[dst.count + 1])
-                })
+                && self
+                    .nodes
+                    .get(relation.dst)
+                    .is_some_and(|dst| is(&relation.offsets, Dtype::Uint64, &[dst.count + 1]))
                 && is(&relation.sources, Dtype::Uint32, &[edges])
                 && relation.ends.iter().all(|ends| is(ends, Dtype::Uint32, &[rows, 2]))
                 && owner.is_some_and(|owner| owner.rows == rows && owner.reverse_of.is_none())

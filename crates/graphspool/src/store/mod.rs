@@ -29,7 +29,8 @@ impl Store {
     /// Reads the manifest, and checks that it holds together.
     pub fn open(path: &Path) -> Result<Self> {
         if !folder::exists(&path.join(MANIFEST)) {
-            let cause = if path.exists() { "not a store: it has no manifest.json" } else { "not found" };
+            let cause =
+                if path.exists() { "not a store: it has no manifest.json" } else { "not found" };
             fail!(Missing, "{}: {cause}. Make a store with `graphspool import`.", path.display());
         }
         let manifest: Manifest = document::read(&path.join(MANIFEST), FORMAT)?;

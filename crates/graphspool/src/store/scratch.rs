@@ -197,7 +197,9 @@ impl Scratch {
             folder::publish(io, &staging, &path)?;
             match try_open()? {
                 Some(built) => Ok(built),
-                None => fail!(Io, "{}: removed while it was being made. Try again.", path.display()),
+                None => {
+                    fail!(Io, "{}: removed while it was being made. Try again.", path.display())
+                }
             }
         })();
         let _ = folder::remove(&staging).and_then(|()| folder::remove(&lock_path));

@@ -1,0 +1,23 @@
+//! `graphspool._core`. Requests and descriptions cross as JSON, and arrays as bytes.
+
+mod convert;
+mod engine;
+mod importing;
+mod loader;
+mod table;
+mod waiting;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<engine::Engine>()?;
+    module.add_class::<engine::Graph>()?;
+    module.add_class::<engine::Spool>()?;
+    module.add_class::<engine::Folder>()?;
+    module.add_class::<importing::Import>()?;
+    module.add_class::<loader::Loader>()?;
+    module.add_class::<loader::Epoch>()?;
+    module.add_class::<table::Table>()
+}

@@ -1,0 +1,186 @@
+//! Loaders and their passes.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use graphspool::io::Io;
+use graphspool::loader::{self, Next, Pass, Plan, Replay};
+use graphspool::progress::{Monitor, TICK};
+use graphspool::sample::{Lookup, Sampler, Space};
+use graphspool::spool;
+use numpy::{PyArray1, PyReadonlyArray1};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use serde::Deserialize;
+
+use crate::convert::{Local, from_json, lend, raise, to_json};
+use crate::engine::{Graph, Spool};
+use crate::table::Table;
+use crate::waiting::{Waiting, run, warn};
+
+/// The field's key, the array that names its rows, their space as JSON, and the table.
+type LookupArgs<'py> = (String, String, String, PyRef<'py, Table>);
+/// A pass as JSON, with the positions and batch ends of the user's own batches.
+type PassArgs<'py> = (String, Option<(PyReadonlyArray1<'py, i64>, PyReadonlyArray1<'py, i64>)>);
+type Field<'py> = (String, String, Vec<u64>, Bound<'py, PyArray1<u8>>);
+
+#[derive(Deserialize)]
+struct Hints {
+    plan: Option<Plan>,
+    epochs: Option<u64>,
+}
+
+fn lookups(given: Vec<LookupArgs>) -> PyResult<Vec<Lookup>> {
+    let lookup = |(key, rows, space, table): LookupArgs| {
+        Ok(Lookup { key, rows, space: from_json::<Option<Space>>(&space)?, table: table.inner()? })
+    };
+    given.into_iter().map(lookup).collect()
+}
+
+fn pass((text, custom): PassArgs) -> PyResult<Pass> {
+    let list = |array: PyReadonlyArray1<i64>| array.as_array().iter().map(|&n| n as u64).collect();
+    Ok(Pass {
+        custom: custom.map(|(positions, ends)| (list(positions), list(ends))),
+        ..from_json(&text)?
+    })
+}
+
+enum Kind {
+    Live(loader::Loader),
+    Replay(Replay),
+}
+
+#[pyclass(frozen, module = "graphspool._core")]
+pub struct Loader(Local<Kind>);
+
+impl Loader {
+    fn io(&self) -> PyResult<&Io> {
+        Ok(match self.0.get()? {
+            Kind::Live(loader) => loader.io(),
+            Kind::Replay(replay) => replay.io(),
+        })
+    }
+
+    fn live(&self) -> PyResult<&loader::Loader> {
+        match self.0.get()? {
+            Kind::Live(loader) => Ok(loader),
+            Kind::Replay(_) => Err(pyo3::exceptions::PyTypeError::new_err("not for a replay")),
+        }
+    }
+}
+
+#[pymethods]
+impl Loader {
+    #[staticmethod]
+    fn sampling(
+        py: Python<'_>,
+        graph: &Graph,
+        request: &str,
+        tables: Vec<PyRef<'_, Table>>,
+        fields: Vec<LookupArgs>,
+        hints: &str,
+    ) -> PyResult<Self> {
+        let (request, fields, Hints { plan, epochs }) =
+            (from_json(request)?, lookups(fields)?, from_json(hints)?);
+        let tables = tables.iter().map(|table| table.inner()).collect::<PyResult<_>>()?;
+        let (engine, store) = (graph.engine.get().inner()?.clone(), graph.inner.get()?.clone());
+        let loader = run(py, &graph.engine.get().io()?, |io| {
+            let sampler = Arc::new(Sampler::new(io, store, request, tables, engine.memory_bytes)?);
+            loader::Loader::new(io, engine, (sampler, fields), (plan, epochs))
+        })?;
+        Ok(Self(Local::new(Kind::Live(loader))))
+    }
+
+    /// Takes subgraphs from the spool at `path`, and rows from the store.
+    #[staticmethod]
+    fn refilling(
+        py: Python<'_>,
+        graph: &Graph,
+        path: PathBuf,
+        fields: Vec<LookupArgs>,
+        hints: &str,
+    ) -> PyResult<Self> {
+        let (fields, Hints { plan, epochs }) = (lookups(fields)?, from_json(hints)?);
+        let engine = graph.engine.get().inner()?.clone();
+        let loader = run(py, &graph.engine.get().io()?, |io| {
+            let spool = spool::Spool::open(&path, &engine.scratch)?.serving(&fields);
+            loader::Loader::new(io, engine, (Arc::new(spool), fields), (plan, epochs))
+        })?;
+        Ok(Self(Local::new(Kind::Live(loader))))
+    }
+
+    #[staticmethod]
+    fn replaying(spool: &Spool) -> PyResult<Self> {
+        let engine = spool.engine.get();
+        let replay =
+            Replay::new(&engine.io()?, engine.inner()?.clone(), spool.inner.get()?.clone());
+        Ok(Self(Local::new(Kind::Replay(replay.map_err(raise)?))))
+    }
+
+    fn fingerprint(&self) -> PyResult<&str> {
+        Ok(self.live()?.fingerprint())
+    }
+
+    fn stats(&self) -> PyResult<String> {
+        to_json(&match self.0.get()? {
+            Kind::Live(loader) => loader.stats(),
+            Kind::Replay(replay) => replay.stats(),
+        })
+    }
+
+    fn start(&self, py: Python<'_>, which: PassArgs) -> PyResult<Epoch> {
+        let (kind, pass) = (self.0.get()?, pass(which)?);
+        let epoch = run(py, self.io()?, |io| match kind {
+            Kind::Live(loader) => loader.start(io, pass),
+            Kind::Replay(replay) => replay.start(io, pass),
+        })?;
+        Ok(Epoch { inner: Local::new(Some(epoch).into()), monitor: self.io()?.monitor.clone() })
+    }
+
+    fn explain(&self, py: Python<'_>, which: PassArgs) -> PyResult<String> {
+        let (loader, pass) = (self.live()?, pass(which)?);
+        to_json(&run(py, loader.io(), |io| loader.explain(io, &pass))?)
+    }
+
+    fn spool(&self, py: Python<'_>, passes: Vec<PassArgs>, options: &str) -> PyResult<()> {
+        let (loader, options) = (self.live()?, from_json(options)?);
+        let passes = passes.into_iter().map(pass).collect::<PyResult<_>>()?;
+        run(py, loader.io(), |io| loader.spool(io, passes, options).map(drop))
+    }
+}
+
+#[pyclass(frozen, module = "graphspool._core")]
+pub struct Epoch {
+    inner: Local<Mutex<Option<loader::Epoch>>>,
+    monitor: Monitor,
+}
+
+#[pymethods]
+impl Epoch {
+    /// The fields of the next batch, or `None` after the last.
+    fn next<'py>(&self, py: Python<'py>) -> PyResult<Option<Vec<Field<'py>>>> {
+        let (epoch, mut waiting) = (self.inner.get()?, Waiting::new(py));
+        loop {
+            let next =
+                py.detach(|| epoch.lock().as_mut().map_or(Ok(Next::End), |epoch| epoch.next(TICK)));
+            match next.map_err(raise)? {
+                Next::NotYet => waiting.poll(&self.monitor)?,
+                Next::End => return warn(py, &self.monitor).map(|()| None),
+                Next::Batch(arrays) => {
+                    warn(py, &self.monitor)?;
+                    let fields = arrays
+                        .into_iter()
+                        .map(|of| Ok((of.key, of.dtype.name(), of.shape, lend(py, of.data)?)));
+                    return fields.collect::<PyResult<_>>().map(Some);
+                }
+            }
+        }
+    }
+
+    /// Stops the threads. In a forked child there are none.
+    fn close(&self, py: Python<'_>) {
+        if let Ok(epoch) = self.inner.get() {
+            py.detach(|| drop(epoch.lock().take()));
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Rows in a file or in the caller's memory.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use graphspool::fetch;
+use graphspool::io::{Disk, Io, Reader};
+use graphspool::store::Dtype;
+use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+
+use crate::convert::{Local, borrow, from_json, raise};
+use crate::engine::Engine;
+use crate::waiting::run;
+
+/// A read this small is made on the caller's thread, since starting another would take longer.
+const INLINE_ROWS: usize = 64;
+const INLINE_BYTES: usize = 1 << 20;
+const IDLE_READERS: usize = 2;
+
+/// Readers that are kept between calls, since a ring takes longer to make than a row to read.
+pub struct Readers {
+    disk: Arc<dyn Disk>,
+    idle: Mutex<Vec<Reader>>,
+}
+
+impl Readers {
+    pub fn new(disk: Arc<dyn Disk>) -> Arc<Self> {
+        Arc::new(Self { disk, idle: Mutex::default() })
+    }
+
+    pub fn with<T: Send>(
+        &self,
+        py: Python<'_>,
+        inline: bool,
+        work: impl FnOnce(&mut Reader) -> graphspool::Result<T> + Send,
+    ) -> PyResult<T> {
+        let work = |io: &Io| {
+            let idle = self.idle.lock().pop();
+            let mut reader = idle.unwrap_or_else(|| Reader::new(io, Reader::ARENA_BYTES / 2));
+            reader.serve(io);
+            let result = work(&mut reader);
+            let mut idle = self.idle.lock();
+            if idle.len() < IDLE_READERS {
+                idle.push(reader);
+            }
+            result
+        };
+        let io = Io::new(self.disk.clone());
+        if inline {
+            py.detach(|| graphspool::Error::catch(|| work(&io))).map_err(raise)
+        } else {
+            run(py, &io, work)
+        }
+    }
+}
+
+#[pyclass(frozen, module = "graphspool._core")]
+pub struct Table(Local<(Arc<fetch::Table>, Arc<Readers>)>);
+
+impl Table {
+    pub fn new(table: Arc<fetch::Table>, engine: &Engine) -> PyResult<Self> {
+        Ok(Self(Local::new((table, engine.readers()?))))
+    }
+
+    pub fn inner(&self) -> PyResult<Arc<fetch::Table>> {
+        Ok(self.0.get()?.0.clone())
+    }
+}
+
+fn dtype_named(name: &str) -> PyResult<Dtype> {
+    from_json(&format!("{name:?}"))
+}
+
+#[pymethods]
+impl Table {
+    #[staticmethod]
+    fn in_memory(
+        engine: &Engine,
+        label: String,
+        dtype: &str,
+        shape: Vec<u64>,
+        bytes: &Bound<'_, PyArray1<u8>>,
+    ) -> PyResult<Self> {
+        Self::new(
+            fetch::Table::in_memory(label, dtype_named(dtype)?, shape, borrow(bytes)?).into(),
+            engine,
+        )
+    }
+
+    #[staticmethod]
+    fn in_file(
+        engine: &Engine,
+        path: PathBuf,
+        offset: u64,
+        dtype: &str,
+        shape: Vec<u64>,
+    ) -> PyResult<Self> {
+        let table = fetch::Table::in_file(&engine.io()?, &path, offset, dtype_named(dtype)?, shape);
+        Self::new(table.map_err(raise)?.into(), engine)
+    }
+
+    fn read(
+        &self,
+        py: Python<'_>,
+        rows: PyReadonlyArray1<i64>,
+        mut out: PyReadwriteArray1<u8>,
+    ) -> PyResult<()> {
+        let ((table, readers), out) = (self.0.get()?, out.as_slice_mut()?);
+        let rows: &[u64] = bytemuck::cast_slice(rows.as_slice()?);
+        let inline = rows.len() <= INLINE_ROWS && out.len() <= INLINE_BYTES;
+        readers.with(py, inline, |reader| table.read_into(reader, rows, out))
+    }
+
+    fn read_range(
+        &self,
+        py: Python<'_>,
+        start: u64,
+        stop: u64,
+        mut out: PyReadwriteArray1<u8>,
+    ) -> PyResult<()> {
+        let ((table, readers), mut out) = (self.0.get()?, out.as_slice_mut()?);
+        readers.with(py, out.len() <= INLINE_BYTES, |reader| {
+            let task =
+                reader.io().monitor.task(format!("reading {}", table.label), out.len() as u64, "B");
+            table.read_range(reader, start..stop, |bytes| {
+                out.split_off_mut(..bytes.len())
+                    .expect("sized by the caller")
+                    .copy_from_slice(bytes);
+                task.advance(bytes.len() as u64)
+            })
+        })
+    }
+}

@@ -1,0 +1,21 @@
+//! Getting rows: from memory where they are resident, from disk where they are not.
+
+mod catalog;
+mod gather;
+mod hot;
+mod locate;
+mod pack;
+mod packing;
+mod ranking;
+mod resident;
+mod table;
+
+pub use catalog::Catalog;
+pub use gather::gather;
+pub use hot::{HotFile, push_hot_rows};
+pub use locate::{Located, Place};
+pub use pack::{Packer, pack_record};
+pub use packing::{Packing, Swept};
+pub use ranking::{Ranking, Tier, share_out};
+pub use resident::Resident;
+pub use table::Table;

@@ -1,0 +1,297 @@
+//! Growing a subgraph from its seeds, a whole frontier at a time.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
+use super::Sampler;
+use super::adjacency::{View, pair_key};
+use super::choose::{Chooser, Part, Rule, resolve};
+use super::node_map::NodeMap;
+use super::request::SubgraphType;
+use crate::Result;
+use crate::error::fail;
+use crate::io::{Io, Reader};
+use crate::memory::prefetch;
+use crate::random::Random;
+
+/// How many items ahead a loop starts loading what it will need.
+pub(super) const AHEAD: usize = 16;
+const MAX_BATCH_ITEMS: usize = 1 << 31;
+
+/// The sampled edges of one relation.
+#[derive(Default)]
+pub(super) struct Edges {
+    /// Places in the adjacency.
+    pub edges: Vec<usize>,
+    pub src: Vec<u32>,
+    pub dst: Vec<u32>,
+    /// How many there were after each hop.
+    pub ends: Vec<usize>,
+}
+
+/// A batch's own targets in one relation.
+#[derive(Default)]
+pub(super) struct Targets {
+    pub rows: FxHashSet<u64>,
+    pub pairs: FxHashSet<u64>,
+    /// The nodes that they may point into, so that all others take the fast path.
+    pub into: FxHashSet<u32>,
+}
+
+impl Targets {
+    fn hides(&self, view: &View, edge: usize, dst: u32) -> bool {
+        self.rows.contains(&view.row(edge))
+            || self.pairs.contains(&pair_key(view.sources[edge], dst))
+    }
+}
+
+/// What one seed of a disjoint batch passes down its tree.
+pub(super) struct Tree {
+    pub time: i64,
+    /// Its value in the `batch` field.
+    pub group: u32,
+}
+
+/// One thread's memory for sampling, kept from batch to batch.
+pub struct Workspace {
+    pub reader: Reader,
+    pub(super) maps: Vec<NodeMap>,
+    /// For each node type, how many nodes there were after the seeds and after each hop.
+    pub(super) node_ends: Vec<Vec<usize>>,
+    pub(super) edges: Vec<Edges>,
+    pub(super) targets: Vec<Targets>,
+    pub(super) trees: Vec<Tree>,
+    chooser: Chooser,
+}
+
+impl Workspace {
+    const ARENA_BYTES: usize = 256 << 10;
+
+    pub fn new(io: &Io) -> Self {
+        let (maps, node_ends, edges, targets, trees, chooser) = Default::default();
+        Self {
+            reader: Reader::new(io, Self::ARENA_BYTES),
+            maps,
+            node_ends,
+            edges,
+            targets,
+            trees,
+            chooser,
+        }
+    }
+
+    /// What the latest batch needed.
+    pub fn bytes(&self) -> u64 {
+        let edges: usize = self.edges.iter().map(|of| 16 * of.edges.len()).sum();
+        (edges + self.maps.iter().map(NodeMap::bytes).sum::<usize>()) as u64
+    }
+
+    pub(super) fn reset(&mut self, node_types: usize, relations: usize) {
+        self.maps.resize_with(node_types, NodeMap::default);
+        self.maps.iter_mut().for_each(NodeMap::clear);
+        self.node_ends = vec![Vec::new(); node_types];
+        self.edges.resize_with(relations, Edges::default);
+        self.edges.iter_mut().for_each(Edges::clear);
+        self.targets.clear();
+        self.targets.resize_with(relations, Targets::default);
+        self.trees.clear();
+    }
+
+    fn mark_hop(&mut self) {
+        self.node_ends
+            .iter_mut()
+            .zip(&self.maps)
+            .for_each(|(ends, map)| ends.push(map.nodes.len()));
+    }
+}
+
+impl Edges {
+    fn clear(&mut self) {
+        self.edges.clear();
+        self.src.clear();
+        self.dst.clear();
+        self.ends.clear();
+    }
+}
+
+impl Sampler {
+    pub(super) fn expand(
+        &self,
+        space: &mut Workspace,
+        views: &[View],
+        stream: [u64; 3],
+    ) -> Result<()> {
+        space.mark_hop();
+        for hop in 0..self.request.hops {
+            for group in &self.groups {
+                let ends = &space.node_ends[self.graph.manifest.relations[group[0]].dst];
+                let start = if self.request.layers || hop == 0 { 0 } else { ends[hop - 1] };
+                let [seed, epoch, index] = stream;
+                let random = Random::new(&[
+                    Self::NEIGHBOURS,
+                    seed,
+                    epoch,
+                    index,
+                    hop as u64,
+                    group[0] as u64,
+                ]);
+                self.choose(space, views, (group, hop), start..ends[hop], random)?;
+            }
+            for (relation, view) in views.iter().enumerate() {
+                self.discover(space, relation, view);
+            }
+            space.mark_hop();
+        }
+        if self.request.subgraph == SubgraphType::Induced {
+            views
+                .iter()
+                .enumerate()
+                .try_for_each(|(relation, view)| self.induce(space, relation, view))?;
+        }
+        Ok(())
+    }
+
+    /// The edges into `node` that a seed at `now` may see.
+    #[inline]
+    fn part<'a>(&self, relation: usize, view: &'a View, node: u32, now: Option<i64>) -> Part<'a> {
+        let mut edges = view.edges_into(node);
+        let origin = edges.start;
+        if let (Some(times), Some(rule), Some(now)) = (view.times, &self.request.time, now) {
+            let past = &times[edges.clone()];
+            let past = &past[..past.partition_point(|&time| !rule.is_future(time, now))];
+            let earliest = rule.earliest(now);
+            let old = if earliest == i64::MIN {
+                0
+            } else {
+                past.partition_point(|&time| time < earliest)
+            };
+            edges = origin + old..origin + past.len();
+        }
+        Part { relation, view, edges, origin }
+    }
+
+    /// Chooses the edges into each node of the frontier, from a group of relations.
+    fn choose(
+        &self,
+        space: &mut Workspace,
+        views: &[View],
+        (group, hop): (&[usize], usize),
+        frontier: Range<usize>,
+        mut random: Random,
+    ) -> Result<()> {
+        let Workspace { maps, edges, targets, trees, chooser, reader, .. } = space;
+        let fanout = usize::try_from(self.request.relations[group[0]].fanouts[hop]).ok();
+        let last = self.request.time.as_ref().is_some_and(|rule| rule.last);
+        let rule = Rule { fanout, replace: self.request.replace, last };
+        if fanout == Some(0) {
+            return Ok(());
+        }
+        let map = &maps[self.graph.manifest.relations[group[0]].dst];
+        let any_targets = group.iter().any(|&relation| !targets[relation].into.is_empty());
+        let mut parts = Vec::with_capacity(group.len());
+        for local in frontier {
+            let (node, soon) = (map.nodes[local], map.nodes.get(local + AHEAD));
+            let now = map.trees.get(local).map(|&tree| trees[tree as usize].time);
+            parts.clear();
+            for &relation in group {
+                prefetch(views[relation].offsets, soon.map_or(0, |&node| node as usize));
+                parts.push(self.part(relation, &views[relation], node, now));
+            }
+            let hidden = |candidate| {
+                let (part, edge) = resolve(&parts, candidate);
+                targets[part.relation].hides(part.view, edge, node)
+            };
+            let wary = any_targets && group.iter().any(|&of| targets[of].into.contains(&node));
+            chooser.choose(&parts, rule, &mut random, wary.then_some(&hidden));
+            if let [part] = &parts[..] {
+                let out = &mut edges[part.relation];
+                out.edges.extend(chooser.chosen.iter().map(|at| part.edges.start + at));
+                out.dst.resize(out.edges.len(), local as u32);
+            } else {
+                for (part, edge) in chooser.chosen.iter().map(|&at| resolve(&parts, at)) {
+                    edges[part.relation].edges.push(edge);
+                    edges[part.relation].dst.push(local as u32);
+                }
+            }
+            if local % 1024 == 0 {
+                reader.io().monitor.check()?;
+                check_size(edges)?;
+            }
+        }
+        check_size(edges)
+    }
+
+    /// Reads the sources of the edges just chosen, and gives them local ids.
+    fn discover(&self, space: &mut Workspace, relation: usize, view: &View) {
+        let of = &self.graph.manifest.relations[relation];
+        let Edges { edges, src, dst, ends } = &mut space.edges[relation];
+        let first = src.len();
+        ends.push(edges.len());
+        src.extend((first..edges.len()).map(|at| {
+            prefetch(view.sources, edges.get(at + 4 * AHEAD).map_or(0, |&edge| edge));
+            view.sources[edges[at]]
+        }));
+        let (new, map) = (&mut src[first..], &space.maps[of.src]);
+        if self.request.disjoint {
+            let parents = &space.maps[of.dst].trees;
+            let trees: Vec<u32> =
+                dst[first..].iter().map(|&local| parents[local as usize]).collect();
+            let total = map.nodes.len() + new.len();
+            localise(&mut space.maps[of.src], total, new, |at| Some(trees[at]));
+        } else {
+            let total =
+                map.nodes.len() + new.len().min(self.graph.manifest.nodes[of.src].count as usize);
+            localise(&mut space.maps[of.src], total, new, |_| None);
+        }
+    }
+
+    /// Replaces the relation's sampled edges with all that join two sampled nodes.
+    fn induce(&self, space: &mut Workspace, relation: usize, view: &View) -> Result<()> {
+        let of = &self.graph.manifest.relations[relation];
+        let (sources, map, out) =
+            (&space.maps[of.src], &space.maps[of.dst], &mut space.edges[relation]);
+        out.clear();
+        for (local, &node) in map.nodes.iter().enumerate() {
+            let tree = map.trees.get(local).copied();
+            let now = tree.map(|tree| space.trees[tree as usize].time);
+            for edge in self.part(relation, view, node, now).edges {
+                if let Some(src) = sources.find(view.sources[edge], tree)
+                    && !space.targets[relation].hides(view, edge, node)
+                {
+                    out.edges.push(edge);
+                    out.src.push(src);
+                    out.dst.push(local as u32);
+                }
+            }
+            space.reader.io().monitor.check()?;
+        }
+        check_size(&space.edges)
+    }
+}
+
+#[inline]
+fn localise(
+    map: &mut NodeMap,
+    total: usize,
+    nodes: &mut [u32],
+    tree: impl Fn(usize) -> Option<u32>,
+) {
+    map.reserve(total);
+    for at in 0..nodes.len() {
+        if let Some(&soon) = nodes.get(at + AHEAD) {
+            map.prefetch(soon, tree(at + AHEAD));
+        }
+        nodes[at] = map.insert(nodes[at], tree(at));
+    }
+}
+
+fn check_size(edges: &[Edges]) -> Result<()> {
+    if edges.iter().map(|of| of.edges.len()).sum::<usize>() > MAX_BATCH_ITEMS {
+        fail!(
+            Budget,
+            "a batch has over {MAX_BATCH_ITEMS} edges. Lower the batch size or the fan-out."
+        );
+    }
+    Ok(())
+}

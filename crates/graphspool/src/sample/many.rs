@@ -1,0 +1,42 @@
+//! Sampling many batches ahead of their use, on several threads.
+
+use crossbeam_channel::bounded;
+
+use super::{Array, Subgraphs, Ticket, Workspace};
+use crate::io::Io;
+use crate::memory::{Pool, cannot_spawn};
+use crate::{Error, Result};
+
+/// Runs `work` on each batch as it is sampled, and gives `sink` the results in order.
+pub fn sample_many<T: Send>(
+    io: &Io,
+    (source, tickets, threads): (&dyn Subgraphs, &[Ticket], usize),
+    work: impl Fn(Vec<Array>, &mut Workspace, &Pool) -> Result<T> + Sync,
+    mut sink: impl FnMut(usize, T) -> Result<()>,
+) -> Result<()> {
+    let task = io.monitor.task("sampling ahead", tickets.len() as u64, "batches");
+    let (threads, pool) = (threads.clamp(1, tickets.len().max(1)), Pool::default());
+    pool.set_limit(threads as u64 * (16 << 20));
+    std::thread::scope(|scope| {
+        let mut results = Vec::new();
+        for first in 0..threads {
+            let ((sender, receiver), pool, work) = (bounded(0), &pool, &work);
+            let run = move || {
+                let mut space = Workspace::new(io);
+                for ticket in tickets.iter().skip(first).step_by(threads) {
+                    let one = || work(source.sample(ticket, &mut space, pool)?, &mut space, pool);
+                    if sender.send(Error::catch(one)).is_err() {
+                        break;
+                    }
+                }
+            };
+            let builder = std::thread::Builder::new().name("gs-sample".into());
+            builder.spawn_scoped(scope, run).map_err(cannot_spawn)?;
+            results.push(receiver);
+        }
+        (0..tickets.len()).try_for_each(|at| {
+            sink(at, results[at % threads].recv().expect("a thread answers each of its tickets")?)?;
+            task.advance(1)
+        })
+    })
+}

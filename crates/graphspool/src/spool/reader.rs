@@ -1,0 +1,218 @@
+//! An open spool. Its records make it a supply of subgraphs, like a sampler.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{FORMAT, Manifest, Part, record};
+use crate::Result;
+use crate::error::{Kind, fail};
+use crate::fetch::{Catalog, Table};
+use crate::io::{DataFile, Extent, Io, Reader, folder};
+use crate::memory::Pool;
+use crate::sample::{Array, Lookup, Space, Subgraphs, Ticket, Workspace, sample_many};
+use crate::store::{ArrayEntry, MANIFEST, Scratch, document};
+
+/// How many batches are counted to rank the rows of a replay from a store.
+const COUNTED_BATCHES: usize = 512;
+
+pub struct Spool {
+    pub path: PathBuf,
+    pub manifest: Manifest,
+    pub catalog: Catalog,
+    /// For a replay from a store: each space, its rows, and an array that names them.
+    spaces: Vec<(Space, u64, String)>,
+}
+
+impl Spool {
+    pub fn open(path: &Path, scratch: &Scratch) -> Result<Self> {
+        if !folder::exists(&path.join(MANIFEST)) {
+            let cause = match folder::exists(&folder::with_suffix(path, ".partial")) {
+                true => "not finished. Run the command that wrote it again, and it will resume",
+                false => "no spool here. Make one with `graphspool spool`",
+            };
+            fail!(Missing, "{}: {cause}.", path.display());
+        }
+        let manifest: Manifest = document::read(&path.join(MANIFEST), FORMAT)?;
+        let catalog = Catalog::new(path, &manifest.id, scratch);
+        let spool = Self { path: path.into(), manifest, catalog, spaces: Vec::new() };
+        if !spool.is_sound() {
+            fail!(
+                Damaged,
+                "{}: its sizes disagree. Write the spool again.",
+                path.join(MANIFEST).display()
+            );
+        }
+        Ok(spool)
+    }
+
+    /// Readies it to supply subgraphs for these lookups in a store.
+    pub fn serving(mut self, lookups: &[Lookup]) -> Self {
+        let spaces =
+            lookups.iter().filter_map(|of| Some((of.space?, of.table.rows(), of.rows.clone())));
+        self.spaces = spaces.collect();
+        self.spaces.sort_unstable();
+        self.spaces.dedup();
+        self
+    }
+
+    fn is_sound(&self) -> bool {
+        let Manifest { epochs, columns, parts, .. } = &self.manifest;
+        let part_is_sound = |(at, part): (usize, &Part)| {
+            let records = part.records.extents.len();
+            Some(records as u64) == self.batches_in(at).checked_mul(*epochs)
+                && part.packs.len() == columns.len()
+                && part.packs.iter().zip(columns).all(|(pack, column)| {
+                    pack.extents.len() == records * column.keys.len()
+                        && (pack.dtype, &pack.shape[1..])
+                            == (column.hot.dtype, &column.hot.shape[1..])
+                })
+        };
+        *epochs > 0
+            && !parts.is_empty()
+            && self.arrays(false).iter().all(|array| array.is_sound() && !array.file.is_external())
+            && parts.iter().enumerate().all(part_is_sound)
+    }
+
+    fn batches_in(&self, part: usize) -> u64 {
+        self.manifest.batches.saturating_sub(part as u64).div_ceil(self.manifest.parts.len() as u64)
+    }
+
+    fn has_part(&self, part: &Part) -> bool {
+        self.path.join(&part.records.file.path).parent().is_some_and(folder::exists)
+    }
+
+    /// With `present`, those of the parts that this host has, unless it has none.
+    pub fn arrays(&self, present: bool) -> Vec<&ArrayEntry> {
+        let Manifest { parts, columns, .. } = &self.manifest;
+        let all = !present || !parts.iter().any(|part| self.has_part(part));
+        let parts = parts.iter().filter(|part| all || self.has_part(part));
+        let of_parts = parts.flat_map(|part| [&part.records].into_iter().chain(&part.packs));
+        columns.iter().map(|column| &column.hot).chain(of_parts).collect()
+    }
+
+    /// The part that holds a batch, and the batch's place in it.
+    fn find(&self, ticket: &Ticket) -> Result<(&Part, usize)> {
+        let Manifest { epochs, batches, parts, .. } = &self.manifest;
+        if ticket.index >= *batches {
+            let (path, index) = (self.path.display(), ticket.index);
+            fail!(OutOfRange, "{path}: batch {index} is out of range: an epoch has {batches}.");
+        }
+        let (count, part) = (parts.len() as u64, ticket.index as usize % parts.len());
+        Ok((
+            &parts[part],
+            (ticket.epoch % epochs * self.batches_in(part) + ticket.index / count) as usize,
+        ))
+    }
+
+    /// Records and packs are checked as they are read, so their times do not matter.
+    fn file(&self, io: &Io, array: &ArrayEntry) -> Result<Option<Arc<DataFile>>> {
+        match self.catalog.unchecked(io, array) {
+            Err(e) if e.kind == Kind::Missing => fail!(
+                Missing,
+                "{}: is missing. Copy this rank's folder of the spool to this host.",
+                self.path.join(&array.file.path).display()
+            ),
+            table => Ok(table?.file().cloned()),
+        }
+    }
+
+    /// Where the cold rows of a batch are, for one key of one column. `None` if it has none.
+    pub fn pack(
+        &self,
+        io: &Io,
+        ticket: &Ticket,
+        column: usize,
+        key: usize,
+    ) -> Result<Option<(Arc<DataFile>, Extent)>> {
+        let (part, place) = self.find(ticket)?;
+        let (array, keys) = (&part.packs[column], self.manifest.columns[column].keys.len());
+        Ok(self.file(io, array)?.map(|file| (file, array.extents[place * keys + key].clone())))
+    }
+
+    /// The arrays of a batch, followed by the slots for each key of each column.
+    pub fn record(&self, ticket: &Ticket, reader: &mut Reader, pool: &Pool) -> Result<Vec<Array>> {
+        let (part, place) = self.find(ticket)?;
+        let extent = &part.records.extents[place];
+        let mut bytes = pool.take(extent.bytes as usize)?;
+        if let Some(file) = self.file(reader.io(), &part.records)? {
+            Table::read_extent_into(reader, &file, extent, &mut bytes)?;
+        }
+        let slots = self.manifest.columns.iter().flat_map(|column| &column.keys);
+        let mut rest = &bytes[..];
+        let decode = |key: &String| match record::decode(&mut rest, key, pool) {
+            Some(array) => array,
+            None => fail!(
+                Damaged,
+                "{}: the record at offset {} is malformed. Write the spool again.",
+                self.path.join(&part.records.file.path).display(),
+                extent.offset
+            ),
+        };
+        self.manifest.keys.iter().chain(slots).map(decode).collect()
+    }
+
+    /// The first batch of a part that this host has.
+    fn first_batch(&self) -> u64 {
+        self.manifest.parts.iter().position(|part| self.has_part(part)).unwrap_or(0) as u64
+    }
+
+    fn space(&self, space: Space) -> impl Iterator<Item = &(Space, u64, String)> {
+        self.spaces.iter().filter(move |(of, ..)| *of == space)
+    }
+}
+
+impl Subgraphs for Spool {
+    fn batches(&self) -> u64 {
+        self.manifest.batches
+    }
+
+    fn trial_batches(&self) -> Vec<u64> {
+        let own = (self.first_batch()..self.batches()).step_by(self.manifest.parts.len());
+        own.take(3).collect()
+    }
+
+    fn sample(&self, ticket: &Ticket, space: &mut Workspace, pool: &Pool) -> Result<Vec<Array>> {
+        self.record(ticket, &mut space.reader, pool)
+    }
+
+    fn scores(&self, io: &Io, space: Space) -> Result<Vec<f32>> {
+        let own = (self.first_batch()..self.batches()).step_by(self.manifest.parts.len());
+        let all = (0..self.manifest.epochs)
+            .flat_map(|epoch| own.clone().map(move |index| (epoch, index)));
+        let ticket = |(epoch, index)| Ticket { seed: 0, epoch, index, positions: None };
+        let tickets: Vec<Ticket> = all.take(COUNTED_BATCHES).map(ticket).collect();
+        let mut scores = vec![0.0; self.score_bytes(space) as usize / 4];
+        sample_many(
+            io,
+            (self, &tickets, 2),
+            |arrays, _, _| Ok(arrays),
+            |_, arrays| {
+                let rows = self.space(space).flat_map(|(_, _, key)| Array::ids(&arrays, key));
+                rows.for_each(|&row| scores[row as usize] += 1.0 / tickets.len() as f32);
+                Ok(())
+            },
+        )?;
+        Ok(scores)
+    }
+
+    fn score_bytes(&self, space: Space) -> u64 {
+        self.space(space).next().map_or(0, |(_, rows, _)| 4 * rows)
+    }
+
+    /// A ranking that any sampler made is kept, since it knows more epochs than a spool does.
+    fn chosen_seeds(&self) -> u64 {
+        0
+    }
+
+    fn pinned(&self) -> (&[Arc<Table>], u64) {
+        (&[], 0)
+    }
+
+    fn seed_tables(&self) -> Vec<Arc<Table>> {
+        Vec::new()
+    }
+
+    fn fingerprint(&self) -> &str {
+        &self.manifest.id
+    }
+}
