@@ -1,0 +1,23 @@
+"""Train graph neural networks on graphs larger than memory."""
+
+from ._array import Array
+from ._batch import Batch, Block
+from ._core import __version__
+from ._errors import Error
+from ._graph import Graph, open
+from ._importers import import_graph
+from ._loader import Loader
+from ._spool import Spool
+
+__all__ = [
+    "Array",
+    "Batch",
+    "Block",
+    "Error",
+    "Graph",
+    "Loader",
+    "Spool",
+    "__version__",
+    "import_graph",
+    "open",
+]

@@ -1,0 +1,45 @@
+"""The `graphspool` command. Each subcommand is a module with `add_parser` and `run`."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from .._core import __version__
+from .._errors import Error
+from . import clean, doctor, import_, info, spool, verify
+
+COMMANDS = (import_, info, verify, spool, doctor, clean)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"graphspool: warning: {message}", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="graphspool", description="Train graph neural networks on graphs larger than memory."
+    )
+    parser.add_argument("--version", action="version", version=f"graphspool {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        known = set(subparsers.choices)
+        command.add_parser(subparsers)
+        for name in set(subparsers.choices) - known:
+            subparsers.choices[name].set_defaults(run=command.run)
+    args = parser.parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return args.run(args) or 0
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (Error, OSError, ModuleNotFoundError) as error:
+        print(f"graphspool: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("graphspool: interrupted", file=sys.stderr)
+        return 130

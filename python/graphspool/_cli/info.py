@@ -1,0 +1,70 @@
+"""`graphspool info`."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from .. import _core
+from .._engine import Settings
+from .._graph import Graph, Owner, open
+from .._sizes import show_size
+from .common import add_json, is_spool, report
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("info", help="describe a store or a spool")
+    parser.add_argument("path", metavar="PATH", type=Path)
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    report(args, *(describe_spool if is_spool(args.path) else describe_store)(args.path))
+
+
+def _describe(graph: Graph, owner: Owner, lines: list[str]) -> dict[str, Any]:
+    columns, splits = {}, {}
+    for name, array in graph._entry(owner)["columns"].items():
+        path = array["file"]["path"]
+        external = path if Path(path).is_absolute() else None
+        columns[name] = {"dtype": array["dtype"], "shape": array["shape"], "file": external}
+        size = show_size(graph.column(name, owner).nbytes)
+        where = f", in {external}" if external else ""
+        lines.append(f"  column {name}: {array['dtype']} {array['shape']}, {size}{where}")
+    for name in graph.splits(owner):
+        splits[name] = len(graph._split(name, owner))
+        lines.append(f"  split {name}: {splits[name]:,}")
+    return {"columns": columns, "splits": splits}
+
+
+def describe_store(path: Path) -> tuple[dict[str, Any], str]:
+    graph = open(path)
+    lines, nodes, relations = [f"store {path}"], [], []
+    for name in graph.node_types:
+        count = graph.num_nodes(name)
+        lines.append(f"{name + ': ' if graph.typed else ''}{count:,} nodes")
+        nodes.append({"name": name, "count": count, **_describe(graph, name, lines)})
+    for relation, entry in zip(graph.relations, graph._store.manifest["relations"], strict=True):
+        count, title = entry["sources"]["shape"][0], f"({', '.join(relation)}): "
+        ways = ", counting both directions" if entry["symmetric"] else ""
+        lines.append(f"{title if graph.typed else ''}{count:,} edges{ways}")
+        facts = {"name": relation, "count": count, "symmetric": entry["symmetric"]}
+        relations.append({**facts, **_describe(graph, relation, lines)})
+    facts = {"kind": "store", "typed": graph.typed, "nodes": nodes, "relations": relations}
+    return facts, "\n".join(lines)
+
+
+def describe_spool(path: Path) -> tuple[dict[str, Any], str]:
+    found = json.loads(_core.Spool(Settings.of().engine(), path).summary())
+    store = (found["layout"]["store"] or {}).get("path")
+    facts = {name: found[name] for name in ("epochs", "batches", "bytes", "hot_bytes")}
+    lines = [
+        f"spool {path}",
+        f"epochs: {found['epochs']}, of {found['batches']:,} batches each",
+        f"ranks: {found['parts']}",
+        f"size: {show_size(found['bytes'])}, of which {show_size(found['hot_bytes'])} is hot rows",
+        f"rows come from {store}" if store else "it needs no store",
+    ]
+    return {"kind": "spool", **facts, "world_size": found["parts"], "store": store}, "\n".join(
+        lines
+    )

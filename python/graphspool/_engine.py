@@ -1,0 +1,95 @@
+"""The settings of an engine, and objects that each process makes for itself."""
+
+import json
+import operator
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from . import _core
+from ._errors import InputError, unknown
+from ._sizes import Size, parse_size
+
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+
+
+def whole_number(value: Any, name: str, least: int, most: int = 2**62) -> int:
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or not least <= number <= most:
+        limits = f"from {least} to {most}" if most < 2**62 else f"{least} or more"
+        raise InputError(f"{name} must be a whole number, {limits}, not {value!r}.")
+    return number
+
+
+def one_of(value: Any, name: str, choices: Sequence[Any]) -> Any:
+    """`value`, or the value of an enum member such as PyG's, if it is among `choices`."""
+    value = getattr(value, "value", value)
+    if value not in choices:
+        raise unknown(name, value, choices)
+    return value
+
+
+def default_scratch() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "graphspool"
+
+
+@dataclass(frozen=True)
+class Settings:
+    memory_bytes: int | None
+    scratch: str
+    scratch_bytes: int | None
+    threads: int | None
+    io: str
+    hot_fraction: float | None
+    slow_disk: dict[str, Any] | None
+
+    @classmethod
+    def of(
+        cls,
+        memory: Size | None = None,
+        scratch: PathLike | None = None,
+        scratch_size: Size | None = None,
+        threads: int | None = None,
+        io: str = "auto",
+        hot_fraction: float | None = None,
+        slow_disk: dict[str, Any] | None = None,
+    ) -> "Settings":
+        if hot_fraction is not None and not 0 <= hot_fraction <= 1:
+            raise InputError(f"hot_fraction must lie from 0 to 1, not {hot_fraction!r}.")
+        return cls(
+            None if memory is None else parse_size(memory),
+            str(absolute(default_scratch() if scratch is None else scratch)),
+            None if scratch_size is None else parse_size(scratch_size, "scratch_size"),
+            None if threads is None else whole_number(threads, "threads", 1, 1024),
+            one_of(io, "io", ["auto", "pread", "buffered"]),
+            hot_fraction,
+            slow_disk,
+        )
+
+    def engine(self) -> _core.Engine:
+        return _core.Engine(json.dumps(asdict(self)))
+
+
+def absolute(path: PathLike) -> Path:
+    return Path(path).expanduser().absolute()
+
+
+class PerProcess(Generic[T]):
+    """Holds something of the engine's, which neither survives `fork` nor pickles."""
+
+    def __init__(self) -> None:
+        self._held: tuple[int, T] | None = None
+
+    def get(self, make: Callable[[], T]) -> T:
+        if self._held is None or self._held[0] != os.getpid():
+            self._held = (os.getpid(), make())
+        return self._held[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (PerProcess, ())

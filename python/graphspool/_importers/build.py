@@ -1,0 +1,172 @@
+"""Checking a `GraphSpec`, and having the engine write it as a store."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._array import Array
+from .._dtypes import dtype_name
+from .._engine import PathLike, Settings, absolute
+from .._errors import InputError
+from .._indexing import bytes_of
+from .._npy import FileArray
+from .._sizes import Size
+from .spec import Context, GraphSpec, RelationName, RelationSpec, Source
+
+LEAST_BYTES = 32 << 20
+
+
+def write(
+    read: Callable[[Context], GraphSpec],
+    store: PathLike,
+    *,
+    undirected: bool = False,
+    copy: bool = True,
+    memory: Size | None = None,
+) -> list[str]:
+    """Claim the name `store`, call `read`, and build what it returns. Returns the notes."""
+    engine = Settings.of(memory).engine()
+    staging = _core.Import(absolute(store))
+    try:
+        work = staging.folder / "work"
+        work.mkdir()
+        spec = read(Context(work, engine.memory_bytes))
+        recipe = _Recipe(spec, work, copy)
+        described = {
+            "typed": spec.typed,
+            "nodes": [recipe.node_type(name) for name in spec.nodes],
+            "relations": [recipe.relation(name, undirected) for name in spec.relations],
+            "attributes": spec.attributes,
+            "memory_bytes": engine.memory_bytes,
+            "threads": engine.threads,
+        }
+        staging.build(engine, json.dumps(described), recipe.arrays)
+    finally:
+        staging.close()
+    return spec.notes
+
+
+def is_plain(file: FileArray) -> bool:
+    """Whether its rows can be read where they are."""
+    in_rows = not file.fortran or sum(length > 1 for length in file.shape) <= 1
+    return in_rows and file.dtype.isnative
+
+
+def _label(source: Source, name: str) -> str:
+    return str(source.path) if isinstance(source, FileArray) else name
+
+
+class _Recipe:
+    def __init__(self, spec: GraphSpec, work: Path, copy: bool) -> None:
+        self.spec, self.work, self.copy = spec, work, copy
+        self.arrays: list[np.ndarray] = []
+
+    def node_type(self, name: str) -> dict[str, Any]:
+        nodes = self.spec.nodes[name]
+        of = f" of {name!r}" if self.spec.typed else ""
+        count, witness = nodes.count, ""
+        if count is None and nodes.columns:
+            # The length that most columns have; on a tie, that of the features.
+            names = sorted(nodes.columns, key=lambda column: column != "x")
+            count = Counter(nodes.columns[column].shape[0] for column in names).most_common(1)[0][0]
+            first = next(column for column in names if nodes.columns[column].shape[0] == count)
+            witness = f", going by {_label(nodes.columns[first], first)}"
+        return {
+            "name": name,
+            "count": count,
+            "columns": self.columns(nodes.columns, count, f"nodes{of}{witness}", of),
+            "splits": self.splits(nodes.splits, count, of),
+            "extras": {key: self.input(array, key + of) for key, array in nodes.extras.items()},
+        }
+
+    def relation(self, name: RelationName, undirected: bool) -> dict[str, Any]:
+        relation, (src, middle, dst) = self.spec.relations[name], name
+        of = f" of {name!r}" if self.spec.typed else ""
+        ends = self.ends(relation, f"edge_index{of}")
+        both_ways, types = undirected or relation.undirected, list(self.spec.nodes)
+        paired = [pair for pair in self.spec.attributes.get("same_rows", []) if name in pair]
+        twins = {(dst, f"rev_{middle}", src), (dst, middle.removeprefix("rev_"), src)} - {name}
+        if middle == middle.removeprefix("rev_"):
+            twins.discard((dst, middle, src))
+        if both_ways and (paired or twins & set(self.spec.relations)):
+            self.spec.notes.append(f"{name!r} has its reverse already")
+            both_ways = False
+        return {
+            "src": types.index(src),
+            "name": middle,
+            "dst": types.index(dst),
+            "ends": ends,
+            "symmetric": both_ways and src == dst,
+            "reverse": f"rev_{middle}" if both_ways and src != dst else None,
+            "columns": self.columns(relation.columns, ends["shape"][0], f"edges{of}", of),
+            "splits": self.splits(relation.splits, ends["shape"][0], of),
+        }
+
+    def ends(self, relation: RelationSpec, name: str) -> dict[str, Any]:
+        edges = relation.edge_index
+        if edges.shape == (0,):
+            edges = np.empty((2, 0), np.int64)
+        if len(edges.shape) != 2 or 2 not in edges.shape or edges.dtype == bool:
+            raise InputError(
+                f"{_label(edges, name)}: is {edges.dtype} of shape {edges.shape}, but edges are "
+                "numbers of shape [2, E] or [E, 2]."
+            )
+        return self.input(edges.T if edges.shape[0] == 2 else edges, name)
+
+    def columns(
+        self, columns: dict[str, Source], count: int | None, counted: str, of: str
+    ) -> dict[str, Any]:
+        for name, column in columns.items():
+            if column.shape[:1] != (count,):
+                raise InputError(
+                    f"{_label(column, name + of)}: has shape {column.shape}, but there are {count} "
+                    f"{counted}. A column's length must be one row for each; fix it or remove it."
+                )
+        return {name: self.input(of_, name + of, not self.copy) for name, of_ in columns.items()}
+
+    def splits(self, splits: dict[str, Source], count: int | None, of: str) -> dict[str, Any]:
+        described = {}
+        for name, ids in splits.items():
+            label = _label(ids, f"split {name}{of}")
+            lengths = [length for length in ids.shape if length != 1] or [1]
+            if len(lengths) > 1 or (ids.dtype == bool and count not in (None, lengths[0])):
+                raise InputError(
+                    f"{label}: is {ids.dtype} of shape {ids.shape}, but a split is a list of ids, "
+                    f"or a mask of length {count}."
+                )
+            if ids.dtype == bool:
+                if isinstance(ids, FileArray):
+                    ids = Array(ids.path, bool, offset=ids.offset, shape=ids.shape)[:]
+                ids = np.flatnonzero(ids)
+                lengths = [len(ids)]
+            described[name] = {**self.input(ids, label), "shape": lengths, "fortran": False}
+        return described
+
+    def input(self, source: Source, name: str, refer: bool = False) -> dict[str, Any]:
+        label = _label(source, name)
+        location: dict[str, Any]
+        if isinstance(source, FileArray):
+            location = {"file": {"path": str(source.path.resolve()), "offset": source.offset}}
+            fortran = source.fortran
+            refer = refer and not source.path.is_relative_to(self.work)
+            if refer and not is_plain(source):
+                self.spec.notes.append(f"copied {label}: it is big-endian or in Fortran order")
+                refer = False
+        else:
+            fortran, refer = source.flags.f_contiguous and not source.flags.c_contiguous, False
+            location = {"memory": len(self.arrays)}
+            self.arrays.append(bytes_of(np.ascontiguousarray(source.T if fortran else source)))
+        return {
+            "label": label,
+            "location": location,
+            "dtype": dtype_name(source.dtype, label),
+            "shape": source.shape,
+            "fortran": fortran,
+            "big_endian": not source.dtype.isnative,
+            "refer": refer,
+        }

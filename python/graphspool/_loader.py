@@ -1,0 +1,200 @@
+"""`Loader`: sampled batches as numpy arrays."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _core
+from ._dtypes import to_numpy
+from ._engine import PathLike, PerProcess, absolute, whole_number
+from ._errors import InputError, unknown, warn
+from ._explain import explain
+from ._graph import Graph, as_graph
+from ._options import Sampling
+from ._passes import Custom, Passes, hints_of
+from ._request import Request
+from ._seeds import Seeds, check_ids, link_seeds, node_seeds
+from ._sizes import Size, parse_size
+
+#: Batches that are asked for by position are numbered from here, apart from those of epochs.
+CALLED_FROM = 1 << 62
+
+
+class Loader(Passes):
+    """Mini-batches of sampled neighbourhoods with their rows, within the graph's memory budget.
+
+    `docs/loaders.md` describes every argument.
+
+    Args:
+        graph: a `Graph`, the path of a store, or a PyG `Data` or `HeteroData`.
+        fanouts: how many incoming edges each node takes at each hop, or -1 for all. A list, or a
+            dict of lists by relation.
+        nodes: seed nodes: ids, a mask, a split's name, `(type, any of those)`, or a dict by type.
+            By default all nodes.
+        edges: seed links in place of nodes: pairs `[2, E]`, edge ids, a mask, a split's name, a
+            relation, `(relation, any of those)`, or a dict by relation.
+        sampler: gives an epoch's positions among the seeds, in order.
+        batch_sampler: gives the positions of each batch.
+        seed: with the epoch and a batch's index, decides everything random in it.
+        plan: `"direct"` or `"sweep"`, in place of the planner's choice.
+        epochs: how many epochs will be run, if known. It helps the planner.
+        **sampling: `shuffle`, `drop_last`, `columns`, `replace`, `disjoint`, `subgraph_type`,
+            `layers`, `shared_fanout`, `weight_attr`, `time_attr`, `temporal_strategy`,
+            `strict_time`, `time_window`, `input_time`, `edge_label`, `edge_label_time`,
+            `neg_sampling`, `filter_negatives`, `exclude_targets`, `aligned` and `held_out`.
+    """
+
+    def __init__(
+        self,
+        graph: Any,
+        fanouts: Any,
+        *,
+        nodes: Any = None,
+        edges: Any = None,
+        batch_size: int = 1024,
+        sampler: Iterable[int] | None = None,
+        batch_sampler: Iterable[Sequence[int]] | None = None,
+        seed: int | None = None,
+        plan: str | None = None,
+        epochs: int | None = None,
+        **sampling: Any,
+    ) -> None:
+        super().__init__(seed)
+        known = list(Sampling.__dataclass_fields__)[2:]
+        for name in set(sampling) - set(known):
+            raise unknown("argument", name, known)
+        if batch_sampler is not None:
+            batch_size = getattr(batch_sampler, "batch_size", batch_size)
+            if sampler is not None or sampling.get("drop_last"):
+                raise InputError("batch_sampler excludes sampler and drop_last. Give only it.")
+        if sampling.get("shuffle") and not (sampler is None and batch_sampler is None):
+            raise InputError("a sampler decides the order. Leave shuffle out.")
+        self.graph: Graph = as_graph(graph)
+        self._options = Sampling(fanouts, batch_size, **sampling)
+        self._sets = self._find_seeds(nodes, edges)
+        self._sampler, self._batch_sampler = sampler, batch_sampler
+        self._hints, self._calls = hints_of(plan, epochs), 0
+        self._bind()
+        self._request.warn_of_dead_ends()
+        self._engine()
+
+    def _find_seeds(self, nodes: Any, edges: Any) -> list[Seeds]:
+        if edges is None:
+            return node_seeds(self.graph, nodes, "nodes")
+        if nodes is not None:
+            raise InputError("give nodes= or edges= as the seeds, not both.")
+        return link_seeds(self.graph, edges, "edges")
+
+    def _bind(self) -> None:
+        self._bound_to = self.graph._refresh()
+        self._request = Request(self.graph, self._sets, self._options)
+        self._layout = self._request.layout
+        self._opened: PerProcess[_core.Loader] = PerProcess()
+
+    def _engine(self) -> _core.Loader:
+        if self.graph._refresh() is not self._bound_to:
+            self._bind()
+        return self._opened.get(lambda: self._request.open(self._hints))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_request": None, "_bound_to": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._bind()
+
+    def _batches(self) -> int:
+        if self._batch_sampler is not None:
+            return len(self._batch_sampler)  # type: ignore[arg-type]
+        count = self._request.count if self._sampler is None else len(self._sampler)  # type: ignore[arg-type]
+        return self._batches_of(count)
+
+    def _batches_of(self, seeds: int) -> int:
+        size = int(self._options.batch_size)
+        return seeds // size if self._options.drop_last else -(-seeds // size)
+
+    def _positions(self, values: Any) -> np.ndarray:
+        array = to_numpy(values) if hasattr(values, "shape") else np.fromiter(values, np.float64)
+        return check_ids(array.reshape(-1), self._request.count, "positions", "seeds")
+
+    def _order(self, epoch: int) -> tuple[None, Custom | None]:
+        if self._batch_sampler is not None:
+            batches = [self._positions(batch) for batch in self._batch_sampler]
+            ends = np.cumsum([len(batch) for batch in batches], dtype=np.int64)
+            return None, (np.concatenate([np.empty(0, np.int64), *batches]), ends)
+        if self._sampler is None:
+            return None, None
+        positions = self._positions(self._sampler)
+        ends = np.arange(1, self._batches_of(len(positions)) + 1) * int(self._options.batch_size)
+        return None, (positions, np.minimum(ends, len(positions)))
+
+    def __call__(self, positions: Any) -> Any:
+        """One freshly sampled batch of the seeds at these positions."""
+        chosen = self._positions(positions)
+        self._calls += 1
+        order = ([CALLED_FROM + self._calls], (chosen, np.array([len(chosen)])))
+        return next(self._run(self._pass(0, order), 1))
+
+    def explain(self) -> str:
+        """The plan, the split of the budget, and the predicted time for an epoch.
+
+        It prepares what the first pass would, such as the hot rows.
+        """
+        found = json.loads(self._engine().explain(self._pass(self._next_epoch)))
+        return explain(found, {of.key: of.column._label for of in self._request.lookups})
+
+    def spool(
+        self,
+        path: PathLike,
+        epochs: int = 1,
+        *,
+        topology_only: bool = False,
+        world_size: int = 1,
+        max_size: Size | None = None,
+    ) -> None:
+        """Write epochs 0 to `epochs - 1` to a new spool, or resume an interrupted one.
+
+        Resuming needs the same `seed` and budget as before; otherwise the spool starts afresh.
+
+        Args:
+            topology_only: keep only the subgraphs. A replay then takes its rows from the store.
+            world_size: lay the batches out in a folder for each of so many ranks.
+            max_size: refuse to start if the spool would be larger. By default the free space.
+        """
+        engine, epochs = self._engine(), whole_number(epochs, "epochs", 1, 2**31)
+        orders = [self._order(epoch) for epoch in range(epochs)]
+        counts = {self._batches() if custom is None else len(custom[1]) for _, custom in orders}
+        if len(counts) > 1:
+            raise InputError(f"a spool's epochs are equally long, but these have {counts} batches.")
+        options = {
+            "path": str(absolute(path)),
+            "epochs": epochs,
+            "parts": whole_number(world_size, "world_size", 1, max(1, *counts)),
+            "topology_only": bool(topology_only),
+            "max_bytes": None if max_size is None else parse_size(max_size, "max_size"),
+            "layout": {**self._layout, "store": self._store_needed() if topology_only else None},
+        }
+        chosen = self._request.columns
+        if lost := [
+            n for of, own in chosen.items() for n in own if n not in self.graph.columns(of)
+        ]:
+            warn(f"{lost} are not arrays of numbers in memory, so the spool leaves them out.")
+        engine.spool([self._pass(e, order) for e, order in enumerate(orders)], json.dumps(options))
+
+    def _store_needed(self) -> dict[str, Any] | None:
+        """Where a replay finds the rows that a topology-only spool leaves out."""
+        lookups = []
+        for of in self._request.lookups:
+            source = of.column._source
+            if isinstance(source, dict):
+                lookups.append({"key": of.key, "rows": of.rows, "space": of.space, "array": source})
+            elif of.space is not None or not isinstance(source, np.ndarray):
+                raise InputError(
+                    f"{of.column._label}: is in no store, so a replay could not fetch it. Import "
+                    "the graph, or spool without topology_only."
+                )
+        store = self.graph._store
+        found = {"path": str(store.path), "id": store.manifest["id"], "lookups": lookups}
+        return found if lookups else None

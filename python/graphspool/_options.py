@@ -1,0 +1,155 @@
+"""A loader's sampling arguments, checked one by one."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ._dtypes import is_tensor
+from ._engine import one_of, whole_number
+from ._errors import InputError, unknown
+from ._graph import Graph, Owner
+
+MAX_HOPS = 64
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """See `Loader`, whose arguments these are."""
+
+    fanouts: Any
+    batch_size: int
+    shuffle: bool = False
+    drop_last: bool = False
+    columns: Any = None
+    replace: bool = False
+    disjoint: bool = False
+    subgraph_type: Any = "directional"
+    layers: bool = False
+    shared_fanout: bool = False
+    weight_attr: str | None = None
+    time_attr: str | None = None
+    temporal_strategy: str = "uniform"
+    strict_time: bool = False
+    time_window: float | None = None
+    input_time: Any = None
+    edge_label: Any = None
+    edge_label_time: Any = None
+    neg_sampling: Any = None
+    filter_negatives: bool = False
+    exclude_targets: bool = False
+    aligned: bool = False
+    held_out: Any = None
+
+    def check(self, links: bool) -> None:
+        """Refuse arguments that would otherwise have no effect."""
+        whole_number(self.batch_size, "batch_size", 1)
+        last = one_of(self.temporal_strategy, "temporal_strategy", ["uniform", "last"]) == "last"
+        timed = self.time_attr is not None
+        for name, is_set, needs, has in [
+            ("temporal_strategy", last, "time_attr", timed),
+            ("strict_time", self.strict_time, "time_attr", timed),
+            ("time_window", self.time_window is not None, "time_attr", timed),
+            ("input_time", self.input_time is not None, "time_attr", timed),
+            ("edge_label_time", self.edge_label_time is not None, "time_attr", timed),
+            ("input_time", self.input_time is not None, "nodes as seeds", not links),
+            ("edge_label", self.edge_label is not None, "links as seeds", links),
+            ("edge_label_time", self.edge_label_time is not None, "links as seeds", links),
+            ("neg_sampling", self.neg_sampling is not None, "links as seeds", links),
+            ("exclude_targets", self.exclude_targets, "links as seeds", links),
+            ("filter_negatives", self.filter_negatives, "neg_sampling", self.neg_sampling),
+            ("weight_attr", self.weight_attr, "temporal_strategy='uniform'", not last),
+            ("layers", self.layers, "subgraph_type='directional'", self.shape == "directional"),
+        ]:
+            if is_set and not has:
+                raise InputError(f"{name} needs {needs}. Give that, or leave {name} out.")
+        window = self.time_window
+        if window is not None and not (isinstance(window, numbers.Real) and 0 <= window < math.inf):
+            raise InputError(f"time_window must be a number, 0 or more, not {window!r}.")
+
+    @property
+    def shape(self) -> str:
+        shapes = ["directional", "bidirectional", "induced"]
+        return str(one_of(self.subgraph_type, "subgraph_type", shapes))
+
+
+def fanouts_of(graph: Graph, value: Any, shared: bool) -> tuple[int, list[list[int]]]:
+    """The number of hops, and each relation's fan-outs, from a list, a dict or `NumNeighbors`."""
+    default = None
+    if hasattr(value, "default") and hasattr(value, "values"):
+        value, default = value.values, value.default
+    if not isinstance(value, Mapping):
+        value, default = {}, value
+    elif shared:
+        raise InputError("shared_fanout takes one list of fan-outs, not a dict.")
+    named = {
+        graph._relation(name.to_tuple() if hasattr(name, "to_tuple") else name): _hops(hops)
+        for name, hops in value.items()
+    }
+    if default is None and (missing := [r for r in graph.relations if r not in named]):
+        raise InputError(f"no fan-outs are given for {missing}. Give each relation a list.")
+    rest = [] if default is None else [_hops(default)]
+    lengths = {len(hops) for hops in [*named.values(), *rest]}
+    if len(lengths) > 1:
+        raise InputError(f"every relation needs the same number of hops, but they have: {named}.")
+    return max(lengths, default=0), [named[r] if r in named else rest[0] for r in graph.relations]
+
+
+def _hops(value: Any) -> list[int]:
+    if not (isinstance(value, list | tuple | np.ndarray) or is_tensor(value)):
+        raise InputError(f"fan-outs are a list with a number for each hop, not {value!r}.")
+    if len(value) > MAX_HOPS:
+        raise InputError(f"{len(value)} hops were asked for, and the limit is {MAX_HOPS}.")
+    return [whole_number(count, "a fan-out", -1, 2**31 - 1) for count in value]
+
+
+def chosen_columns(available: dict[Owner, list[str]], graph: Graph, value: Any) -> dict[Owner, Any]:
+    """The columns to load: all, those named in a list, or those that a dict names for each."""
+    if value is None:
+        return available
+    if not isinstance(value, Mapping):
+        names = [value] if isinstance(value, str) else list(value)
+        known = dict.fromkeys(name for own in available.values() for name in own)
+        for name in names:
+            if name not in known:
+                raise unknown("column", name, known)
+        return {owner: [name for name in own if name in names] for owner, own in available.items()}
+    chosen: dict[Owner, list[str]] = {owner: [] for owner in available}
+    for of, names in value.items():
+        owner = graph._owner(of)
+        for name in [names] if isinstance(names, str) else dict.fromkeys(names):
+            if name not in available[owner]:
+                raise unknown(f"column{graph._of(owner)}", name, available[owner])
+            chosen[owner].append(name)
+    return chosen
+
+
+@dataclass(frozen=True)
+class Negatives:
+    mode: str = "binary"
+    amount: float = 1
+    src_weight: Any = None
+    dst_weight: Any = None
+
+    @classmethod
+    def of(cls, value: Any) -> "Negatives":
+        """From a mode, a tuple, a dict or PyG's `NegativeSampling`."""
+        names = list(cls.__dataclass_fields__)
+        if isinstance(value, str | tuple | list):
+            value = dict(zip(names, [value] if isinstance(value, str) else value, strict=False))
+        elif hasattr(value, "amount"):
+            value = {name: getattr(value, name, None) for name in names}
+        elif not isinstance(value, Mapping):
+            raise InputError(f"neg_sampling is a mode or a dict of {names}, not {value!r}.")
+        for name in set(value) - set(names):
+            raise unknown("setting of neg_sampling", name, names)
+        mode = one_of(value.get("mode", "binary"), "mode of negatives", ["binary", "triplet"])
+        found = cls(**{**value, "mode": mode})
+        if not (isinstance(found.amount, numbers.Real) and 0 < found.amount < 2**31):
+            raise InputError(f"the amount of negatives must be above 0, not {found.amount!r}.")
+        if mode == "triplet" and (found.amount % 1 or found.src_weight is not None):
+            raise InputError("triplet negatives take a whole amount, and no src_weight.")
+        return found

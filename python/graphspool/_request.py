@@ -1,0 +1,295 @@
+"""From a graph, seeds and options to what the engine is asked, with every name resolved."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import _core
+from ._dtypes import is_bfloat16, to_numbers
+from ._errors import InputError, unknown, warn
+from ._graph import Graph, Owner
+from ._hiding import held_out_splits, matches, reverses, shares_rows
+from ._importers.spec import RelationName
+from ._options import Negatives, Sampling, chosen_columns, fanouts_of
+from ._seeds import Seeds, given, per_seed
+from ._store import Column, Source
+
+#: Fields of a link batch that describe its targets, in place of any column of the same name.
+TARGET_FIELDS = ("edge_label", "edge_label_index", "edge_label_time")
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A field of each batch: the rows of `column` that the sampled array `rows` names."""
+
+    key: str
+    rows: str
+    space: dict[str, int] | None
+    column: Column
+
+    def for_engine(self) -> tuple[str, str, str, _core.Table]:
+        return (self.key, self.rows, json.dumps(self.space), self.column._table())
+
+
+class Request:
+    def __init__(self, graph: Graph, sets: list[Seeds], options: Sampling) -> None:
+        if not sets or len({seeds.of for seeds in sets}) < len(sets):
+            raise InputError("the seeds must name at least one type, and each only once.")
+        self.graph, self.sets, self.options = graph, sets, options
+        self.is_links = not isinstance(sets[0].of, str)
+        options.check(self.is_links)
+        counts = {seeds.of: seeds.count for seeds in sets}
+        if options.aligned and len(set(counts.values())) > 1:
+            raise InputError(f"aligned seeds must be equally many, but there are: {counts}.")
+        self.count = sets[0].count if options.aligned else sum(counts.values())
+        self.tables: list[Column] = []
+        self.lookups: list[Lookup] = []
+        self._times: list[Column] = []
+        self.negatives = (
+            None if options.neg_sampling is None else Negatives.of(options.neg_sampling)
+        )
+        self.layout: dict[str, Any] = {
+            "typed": graph.typed,
+            "nodes": graph.node_types,
+            "relations": graph.relations,
+            "layers": bool(options.layers),
+            "negatives": self.negatives and self.negatives.mode,
+            "without_e_id": [],
+            "seeds": [],
+        }
+        self.description = self._describe()
+        self._add_columns()
+
+    def open(self, hints: dict[str, Any]) -> _core.Loader:
+        return _core.Loader.sampling(
+            self.graph._store.core,
+            json.dumps(self.description),
+            [column._table() for column in self.tables],
+            [lookup.for_engine() for lookup in self.lookups],
+            json.dumps(hints),
+        )
+
+    def _table(self, column: Column | None) -> int | None:
+        if column is not None:
+            self.tables.append(column)
+        return None if column is None else len(self.tables) - 1
+
+    def _seed_table(self, source: Source | None) -> int | None:
+        return None if source is None else self._table(Column(self.graph._store, source, "seeds"))
+
+    def _number(self, column: Column | None, what: str) -> int | None:
+        """A table with one number in each row."""
+        if column is not None and math.prod(column.shape[1:]) != 1:
+            raise InputError(f"{column._label}: has shape {column.shape}; a {what} is one number.")
+        if column is not None and what == "time":
+            self._times.append(column)
+        return self._table(column)
+
+    def _attribute(self, name: str | None, owners: list[Any], what: str) -> list[int | None]:
+        """The table of the column `name` for each owner that has it."""
+        has = [name in self.graph.columns(owner) for owner in owners]
+        if name is not None and not any(has):
+            known = dict.fromkeys(own for owner in owners for own in self.graph.columns(owner))
+            raise unknown(f"column for {what}s", name, known)
+        return [
+            self._number(self.graph.column(str(name), owner), what) if found else None
+            for owner, found in zip(owners, has, strict=True)
+        ]
+
+    def _describe(self) -> dict[str, Any]:
+        graph, options, negatives = self.graph, self.options, self.negatives
+        hops, fanouts = fanouts_of(graph, options.fanouts, options.shared_fanout)
+        self.hops = hops
+        times = self._attribute(options.time_attr, [*graph.node_types, *graph.relations], "time")
+        weights = self._attribute(options.weight_attr, graph.relations, "weight")
+        relations = [
+            {"fanouts": own, "time": time, "weight": weight, "held_out": [], "mirror": None}
+            for own, time, weight in zip(
+                fanouts, times[len(graph.node_types) :], weights, strict=True
+            )
+        ]
+        self._hold_out(relations)
+        if options.shape == "bidirectional":
+            self._mirror(relations)
+        return {
+            "seeds": self._seeds(),
+            "aligned": bool(options.aligned),
+            "batch_size": int(options.batch_size),
+            "shuffle": bool(options.shuffle),
+            "drop_last": bool(options.drop_last),
+            "hops": hops,
+            "relations": relations,
+            "node_times": times[: len(graph.node_types)],
+            "shared_fanout": bool(options.shared_fanout),
+            "replace": bool(options.replace),
+            "disjoint": bool(options.disjoint) or options.time_attr is not None,
+            "layers": bool(options.layers),
+            "subgraph": options.shape,
+            "time": None if options.time_attr is None else self._time_rule(),
+            "negatives": negatives
+            and {
+                "triplet": negatives.mode == "triplet",
+                "amount": float(negatives.amount),
+                "filter": bool(options.filter_negatives),
+            },
+        }
+
+    def _time_rule(self) -> dict[str, Any]:
+        is_float = any(of.dtype.kind == "f" or is_bfloat16(of.dtype) for of in self._times)
+        window = self.options.time_window
+        return {
+            "last": self.options.temporal_strategy == "last",
+            "strict": bool(self.options.strict_time),
+            "window": None if window is None else float(window) if is_float else int(window),
+            "float": is_float,
+        }
+
+    def _hold_out(self, relations: list[dict[str, Any]]) -> None:
+        graph, splits = self.graph, {seeds.split if self.is_links else None for seeds in self.sets}
+        for relation, name in held_out_splits(graph, self.options.held_out, splits):
+            of, rows = graph.relations.index(relation), self._table(graph._split(name, relation))
+            # `split_edges` has put each edge's twin in the same split.
+            twins = name not in graph._edge_splits.get(of, {})
+            for at, by in matches(graph, relation, True, twins):
+                relations[at]["held_out"].append({"rows": rows, "of": of, "by": by})
+
+    def _mirror(self, relations: list[dict[str, Any]]) -> None:
+        graph = self.graph
+        for at, relation in enumerate(graph.relations):
+            src, _, dst = relation
+            opposite = [other for other in graph.relations if (other[0], other[2]) == (dst, src)]
+            found = reverses(graph, relation) or ([relation] if src == dst else opposite)
+            if len(found) != 1:
+                warn(f"{relation!r} has no one reverse relation, so it stays directional.")
+                continue
+            relations[at]["mirror"] = graph.relations.index(found[0])
+            if not shares_rows(graph, relation, found[0]):
+                self.layout["without_e_id"].append(at)
+
+    def _seeds(self) -> list[dict[str, Any]]:
+        graph, options, described = self.graph, self.options, []
+        label = "edge_label_time" if self.is_links else "input_time"
+        times = per_seed(graph, self.sets, getattr(options, label), label)
+        labels = per_seed(graph, self.sets, options.edge_label, "edge_label")
+        for at, (seeds, (time, by_row)) in enumerate(zip(self.sets, times, strict=True)):
+            shown = time is not None or self.is_links
+            if time is None and options.time_attr is not None:
+                if seeds.pairs is not None or options.time_attr not in graph.columns(seeds.of):
+                    raise InputError(f"the seeds{graph._of(seeds.of)} have no time. Give {label}.")
+                time = graph.column(options.time_attr, seeds.of)
+            when = time is not None and {
+                "by_row" if by_row else "by_position": self._number(time, "time")
+            }
+            kind: dict[str, Any]
+            if isinstance(seeds.of, str):
+                kind = {"nodes": graph.node_types.index(seeds.of)}
+            else:
+                kind = {"links": self._links(seeds, seeds.of)}
+            rows = self._seed_table(seeds.rows)
+            described.append(
+                {"count": seeds.count, "rows": rows, "time": when or None, "kind": kind}
+            )
+            dtype = to_numbers(np.empty(0, time.dtype)).dtype.name if when and shown else None
+            shift = self._add_labels(at, seeds, *labels[at])
+            self.layout["seeds"].append({
+                "of": seeds.of,
+                "ids_as_input": seeds.from_mask,
+                "time_dtype": dtype,
+                "shift_labels": shift,
+            })  # fmt: skip
+        return described
+
+    def _links(self, seeds: Seeds, relation: RelationName) -> dict[str, Any]:
+        graph, negatives, weights = self.graph, self.negatives, []
+        for name, node_type in (("src_weight", relation[0]), ("dst_weight", relation[2])):
+            value, count = getattr(negatives, name, None), graph.num_nodes(node_type)
+            column = None
+            if value is not None:
+                named = isinstance(value, str)
+                column = graph.column(value, node_type) if named else given(graph, value, name)
+                rows = to_numbers(column[:])
+                if len(rows) != count or not (
+                    np.isfinite(rows).all() and rows.min() >= 0 < rows.max()
+                ):
+                    raise InputError(
+                        f"{name} needs a finite weight, 0 or more, for each of the {count} "
+                        f"nodes{graph._of(node_type)}, and one above 0."
+                    )
+            weights.append(self._number(column, "weight"))
+        hidden = self.options.exclude_targets
+        return {
+            "src": graph.node_types.index(relation[0]),
+            "dst": graph.node_types.index(relation[2]),
+            "relation": graph.relations.index(relation) if relation in graph.relations else None,
+            "pairs": self._seed_table(seeds.pairs),
+            "hides": matches(graph, relation, seeds.pairs is None) if hidden else [],
+            "weights": weights,
+        }
+
+    def _add_labels(self, at: int, seeds: Seeds, labels: Column | None, by_row: bool) -> bool:
+        """Returns whether they go up by one, to leave 0 for the negatives."""
+        if labels is None:
+            return False
+        if self.negatives and self.negatives.mode == "triplet":
+            raise InputError("triplet negatives have no labels. Leave edge_label out.")
+        rows = f"s{at}/rows" if by_row else f"s{at}/input_id"
+        space = self._space(seeds.of) if by_row else None
+        self.lookups.append(Lookup(f"s{at}/edge_label", rows, space, labels))
+        if not self.negatives:
+            return False
+        # A column's minimum is taken over all its rows, so that every split is shifted alike.
+        lows = [to_numbers(chunk).min() for chunk in labels._chunks() if chunk.size]
+        return bool(lows and np.min(lows) == 0)
+
+    def _space(self, owner: Owner) -> dict[str, int]:
+        if isinstance(owner, str):
+            return {"nodes": self.graph.node_types.index(owner)}
+        return {"edges": self.graph._row_owner(owner)}
+
+    def _add_columns(self) -> None:
+        graph, others = self.graph, getattr(self.graph, "_others", {})
+        owners: list[Owner] = [*graph.node_types, *graph.relations]
+        available = {owner: graph.columns(owner) + others.get(owner, []) for owner in owners}
+        #: For each node type and relation, the names of what its batches carry.
+        self.columns = {**chosen_columns(available, graph, self.options.columns)}
+        seeded = {seeds.of: (at, seeds) for at, seeds in enumerate(self.sets)}
+        for owner in owners:
+            names = [name for name in self.columns[owner] if name in graph.columns(owner)]
+            columns, space = {name: graph.column(name, owner) for name in names}, self._space(owner)
+            if isinstance(owner, str):
+                group, ids = f"n{graph.node_types.index(owner)}", "n_id"
+            else:
+                group, ids = f"e{graph.relations.index(owner)}", "e_id"
+                if owner in seeded:
+                    self._add_targets(*seeded[owner], columns)
+                    columns = {k: v for k, v in columns.items() if k not in TARGET_FIELDS}
+                if graph.relations.index(owner) in self.layout["without_e_id"]:
+                    columns, self.columns[owner] = {}, []
+            # A column named as the ids are replaces them, so it is gathered last.
+            for name in sorted(columns, key=lambda name: name == ids):
+                self.lookups.append(
+                    Lookup(f"{group}/{name}", f"{group}/{ids}", space, columns[name])
+                )
+
+    def _add_targets(self, at: int, seeds: Seeds, columns: dict[str, Column]) -> None:
+        """The seed edges' own columns: `edge_attr` as `edge_label_attr`, and so on."""
+        for name, column in columns.items():
+            field = "edge_label_" + name.removeprefix("edge_")
+            if seeds.pairs is None and not {name, field} & {*TARGET_FIELDS, "e_id"}:
+                space = self._space(seeds.of)
+                self.lookups.append(Lookup(f"s{at}/{field}", f"s{at}/rows", space, column))
+
+    def warn_of_dead_ends(self) -> None:
+        graph = self.graph
+        reached = {r[2] for r in graph.relations if graph.num_edges(r)}
+        seeded = (s.of if isinstance(s.of, tuple) else (s.of,) for s in self.sets if s.count)
+        for name in dict.fromkeys(of[end] for of in seeded for end in (0, -1)):
+            if self.hops and name not in reached:
+                what = f"{name!r} nodes" if graph.typed else "the nodes"
+                warn(
+                    f"no edge points into {what}, so these seeds get no neighbours. Import the "
+                    "graph with --undirected, or apply PyG's ToUndirected."
+                )

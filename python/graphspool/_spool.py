@@ -1,0 +1,110 @@
+"""`Spool`: replaying batches that were written ahead."""
+
+import json
+import operator
+from typing import Any
+
+import numpy as np
+
+from . import _core
+from ._engine import PathLike, PerProcess, Settings, absolute
+from ._errors import InputError, MissingError, OutOfRangeError
+from ._graph import Graph, open_with
+from ._passes import Passes, hints_of
+from ._request import Lookup
+from ._sizes import Size
+from ._store import Column
+
+
+class Spool(Passes):
+    """The batches of a spool, as `Loader` gave them.
+
+    Each pass replays the next spooled epoch, and after the last it starts again. `spool[i]` is
+    batch `i`, counting on through the epochs.
+
+    Args:
+        memory: the budget. With less than the spool was written under, a replay is slower.
+        shuffle: take each epoch's batches in a new order. What is in a batch stays the same.
+        graph: for a topology-only spool, its store, if that has moved or is already open.
+        plan: for a topology-only spool, as for `Loader`.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        memory: Size | None = None,
+        *,
+        shuffle: bool = False,
+        seed: int | None = None,
+        scratch: PathLike | None = None,
+        graph: Graph | PathLike | None = None,
+        plan: str | None = None,
+    ) -> None:
+        super().__init__(seed)
+        self._path, self._settings = absolute(path), Settings.of(memory, scratch)
+        self._shuffle, self._hints = shuffle, hints_of(plan, None)
+        self._summary = json.loads(_core.Spool(self._settings.engine(), self._path).summary())
+        self._layout = self._summary["layout"]
+        #: How many epochs were spooled.
+        self.epochs: int = self._summary["epochs"]
+        self._graph = self._find_store(graph)
+        self._opened: PerProcess[_core.Loader] = PerProcess()
+        self._engine()
+
+    def _find_store(self, graph: Graph | PathLike | None) -> Graph | None:
+        needed = self._layout["store"]
+        if needed is None:
+            if graph is not None or self._hints["plan"] is not None:
+                raise InputError(f"{self._path}: holds its own rows. Leave graph= and plan= out.")
+            return None
+        if isinstance(graph, Graph) and self._settings.memory_bytes is not None:
+            raise InputError("an open graph has its own budget. Leave memory= out.")
+        try:
+            if not isinstance(graph, Graph):
+                graph = open_with(needed["path"] if graph is None else graph, self._settings)
+        except MissingError as error:
+            raise MissingError(
+                f"{self._path}: holds only subgraphs, and needs its store: {error} If it has "
+                "moved, give its place as graph=."
+            ) from None
+        if graph._store.manifest["id"] != needed["id"]:
+            raise InputError(
+                f"{self._path}: was sampled from another store than {graph._store.path}. Give that "
+                "one as graph=, or write the spool again."
+            )
+        return graph
+
+    def _open(self) -> _core.Loader:
+        if self._graph is None:
+            return _core.Loader.replaying(_core.Spool(self._settings.engine(), self._path))
+        store = self._graph._store
+        lookups = [
+            Lookup(of["key"], of["rows"], of["space"], Column(store, of["array"], of["key"]))
+            for of in self._layout["store"]["lookups"]
+        ]
+        fields = [lookup.for_engine() for lookup in lookups]
+        return _core.Loader.refilling(store.core, self._path, fields, json.dumps(self._hints))
+
+    def _engine(self) -> _core.Loader:
+        return self._opened.get(self._open)
+
+    def _batches(self) -> int:
+        return int(self._summary["batches"])
+
+    def _order(self, epoch: int) -> tuple[list[int] | None, None]:
+        if not self._shuffle:
+            return None, None
+        # Raw bits, since numpy does not promise that its shuffles stay the same.
+        keys = np.random.PCG64([self.seed, epoch]).random_raw(self._batches())
+        order, parts = np.arange(self._batches()), self._summary["parts"]
+        # Each rank's batches stay among themselves, since a host may have only its own.
+        for part in range(parts):
+            order[part::parts] = order[part::parts][np.argsort(keys[part::parts], kind="stable")]
+        return order.tolist(), None
+
+    def __getitem__(self, index: int) -> Any:
+        total, index = self.epochs * self._batches(), operator.index(index)
+        if not -total <= index < total:
+            raise OutOfRangeError(f"{self._path}: batch {index} is out of range: it has {total}.")
+        epoch, index = divmod(index % total, self._batches())
+        return next(self._run(self._pass(epoch, ([index], None)), 1))

@@ -1,0 +1,82 @@
+"""An open store: its manifest, and its arrays as the engine's tables."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import _core
+from ._array import read_rows
+from ._dtypes import dtype_name, named_dtype
+from ._engine import PerProcess, Settings
+from ._errors import DamagedError
+from ._indexing import Rows, bytes_of
+from ._npy import FileArray
+
+#: An array of the manifest, of a little-endian file in C order, or in memory.
+Source = dict[str, Any] | FileArray | np.ndarray
+
+
+class Store:
+    """Shared by all the handles of a graph, so that they share its budget."""
+
+    def __init__(self, path: Path, settings: Settings, keep: object = None) -> None:
+        self.path, self.settings = path, settings
+        self._keep = keep
+        self._opened: PerProcess[tuple[_core.Graph, dict[Any, _core.Table]]] = PerProcess()
+        self.manifest: dict[str, Any] = {}
+        self.core.check_files()
+
+    def _open(self) -> tuple[_core.Graph, dict[Any, _core.Table]]:
+        core = _core.Graph(self.settings.engine(), self.path)
+        manifest = json.loads(core.manifest())
+        if self.manifest.get("id", manifest["id"]) != manifest["id"]:
+            raise DamagedError(f"{self.path}: replaced since it was opened. Open it again.")
+        self.manifest = manifest
+        return core, {}
+
+    @property
+    def core(self) -> _core.Graph:
+        return self._opened.get(self._open)[0]
+
+    def table(self, source: Source, label: str) -> _core.Table:
+        core, tables = self._opened.get(self._open)
+        if isinstance(source, np.ndarray):
+            array = np.ascontiguousarray(source, _native(source.dtype))
+            dtype = dtype_name(source.dtype, label)
+            return _core.Table.in_memory(core.engine, label, dtype, array.shape, bytes_of(array))
+        key = source if isinstance(source, FileArray) else source["file"]["path"] + _place(source)
+        if key not in tables:
+            if isinstance(source, FileArray):
+                place = (source.path, source.offset, dtype_name(source.dtype, label), source.shape)
+                tables[key] = _core.Table.in_file(core.engine, *place)
+            else:
+                tables[key] = core.table(json.dumps(source))
+        return tables[key]
+
+
+def _place(array: dict[str, Any]) -> str:
+    return f" {array['dtype']} {array['shape']} {[extent['offset'] for extent in array['extents']]}"
+
+
+def _native(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+class Column(Rows):
+    """A column or a split of a graph."""
+
+    def __init__(self, store: Store, source: Source, label: str) -> None:
+        self._store, self._source, self._label = store, source, label
+        if isinstance(source, dict):
+            self.shape, self.dtype = tuple(source["shape"]), named_dtype(source["dtype"])
+        else:
+            self.shape, self.dtype = source.shape, _native(source.dtype)
+        self._opened: PerProcess[_core.Table] = PerProcess()
+
+    def _table(self) -> _core.Table:
+        return self._opened.get(lambda: self._store.table(self._source, self._label))
+
+    def _read(self, rows: np.ndarray | range) -> np.ndarray:
+        return read_rows(self._table(), rows, np.empty((len(rows), *self.shape[1:]), self.dtype))

@@ -1,0 +1,13 @@
+"""PyG's loaders, from disk. They need torch and PyG, and neither pyg-lib nor torch-sparse."""
+
+try:
+    import torch_geometric  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"graphspool.pyg needs {error.name}. Install it with: pip install 'graphspool[pyg]'",
+        name=error.name,
+    ) from error
+
+from ._loaders import LinkNeighborLoader, NeighborLoader, SpoolLoader
+
+__all__ = ["LinkNeighborLoader", "NeighborLoader", "SpoolLoader"]

@@ -1,0 +1,21 @@
+from pathlib import Path
+
+import pytest
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_scratch(tmp_path_factory):
+    """Keeps the default scratch folder, in this process and its children, out of the user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of real public graphs, which are not part of the repository."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip(f"the public graphs are not at {SHARED_DATA}")
+    return SHARED_DATA
