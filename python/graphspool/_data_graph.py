@@ -71,7 +71,8 @@ class DataGraph(Graph):
         seen = [(owner, key, _identity(value)) for owner, key, value in items]
         if self._seen is None or seen != self._seen[0]:
             self._seen = (seen, items)
-            for owner in [*self.node_types, *self.relations]:
+            owners: list[Owner] = [*self.node_types, *self.relations]
+            for owner in owners:
                 count = self.num_nodes(owner) if isinstance(owner, str) else self.num_edges(owner)
                 found = pyg_data.columns_of(self._owners[owner], owner, count)
                 usable = {k: v for k, v in found.items() if v is not None}

@@ -12,7 +12,7 @@ BFLOAT16 = np.dtype(np.uint16, metadata={"graphspool": "bfloat16"})
 
 
 def is_bfloat16(dtype: np.dtype) -> bool:
-    return (dtype.metadata or {}).get("graphspool") == "bfloat16"
+    return dtype.metadata == BFLOAT16.metadata
 
 
 def is_storable(dtype: np.dtype) -> bool:

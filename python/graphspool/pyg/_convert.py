@@ -24,9 +24,8 @@ def to_tensor(value: Any) -> Any:
 
 
 def _groups(batch: Batch) -> dict[Owner, Fields]:
-    groups: dict[Owner, Fields] = {}
-    for owner, fields in [*batch.nodes.items(), *batch.edges.items()]:
-        groups[owner] = {name: to_tensor(value) for name, value in fields.items()}
+    named: list[tuple[Owner, Fields]] = [*batch.nodes.items(), *batch.edges.items()]
+    groups = {owner: {k: to_tensor(v) for k, v in fields.items()} for owner, fields in named}
     triplets = [name for name, fields in batch.edges.items() if "src_index" in fields]
     # PyG keeps a triplet's fields with its nodes. Those of several relations would collide there.
     if len(triplets) == 1 and batch.typed:
