@@ -12,8 +12,10 @@ from ._engine import PathLike, PerProcess, absolute, whole_number
 from ._errors import InputError, unknown, warn
 from ._explain import explain
 from ._graph import Graph, as_graph
+from ._identity import Identity, of_request
 from ._options import Sampling
 from ._passes import Custom, Passes, hints_of
+from ._ranks import Sharding
 from ._request import Request
 from ._seeds import Seeds, check_ids, link_seeds, node_seeds
 from ._sizes import Size, parse_size
@@ -40,6 +42,9 @@ class Loader(Passes):
         seed: with the epoch and a batch's index, decides everything random in it.
         plan: `"direct"` or `"sweep"`, in place of the planner's choice.
         epochs: how many epochs will be run, if known. It helps the planner.
+        shard: divide each epoch among the ranks of a job. With `"even"` all take equally many
+            steps, and with `"exact"` each seed is seen once. See `docs/distributed.md`.
+        rank, world_size: by default those of `torch.distributed`.
         **sampling: `shuffle`, `drop_last`, `columns`, `replace`, `disjoint`, `subgraph_type`,
             `layers`, `shared_fanout`, `weight_attr`, `time_attr`, `temporal_strategy`,
             `strict_time`, `time_window`, `input_time`, `edge_label`, `edge_label_time`,
@@ -59,9 +64,12 @@ class Loader(Passes):
         seed: int | None = None,
         plan: str | None = None,
         epochs: int | None = None,
+        shard: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
         **sampling: Any,
     ) -> None:
-        super().__init__(seed)
+        super().__init__(seed, Sharding(shard, rank, world_size))
         known = list(Sampling.__dataclass_fields__)[2:]
         for name in set(sampling) - set(known):
             raise unknown("argument", name, known)
@@ -91,12 +99,23 @@ class Loader(Passes):
         self._bound_to = self.graph._refresh()
         self._request = Request(self.graph, self._sets, self._options)
         self._layout = self._request.layout
+        self._identified: Identity | None = None
         self._opened: PerProcess[_core.Loader] = PerProcess()
 
     def _engine(self) -> _core.Loader:
         if self.graph._refresh() is not self._bound_to:
             self._bind()
         return self._opened.get(lambda: self._request.open(self._hints))
+
+    def _identity(self) -> Identity:
+        if self.graph._refresh() is not self._bound_to:
+            self._bind()
+        self._identified = self._identified or of_request(self._request)
+        return self._identified
+
+    def _own_sampler(self) -> Any:
+        own = self._batch_sampler if self._sampler is None else self._sampler
+        return range(self._request.count) if own is None else own
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_request": None, "_bound_to": None}
@@ -142,7 +161,8 @@ class Loader(Passes):
 
         It prepares what the first pass would, such as the hot rows.
         """
-        found = json.loads(self._engine().explain(self._pass(self._next_epoch)))
+        which = self._pass(self._next.epoch, shard=self._sharding.for_engine())
+        found = json.loads(self._engine().explain(which))
         return explain(found, {of.key: of.column._label for of in self._request.lookups})
 
     def spool(

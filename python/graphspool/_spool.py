@@ -10,7 +10,9 @@ from . import _core
 from ._engine import PathLike, PerProcess, Settings, absolute
 from ._errors import InputError, MissingError, OutOfRangeError
 from ._graph import Graph, open_with
+from ._identity import Identity
 from ._passes import Passes, hints_of
+from ._ranks import Sharding
 from ._request import Lookup
 from ._sizes import Size
 from ._store import Column
@@ -27,6 +29,8 @@ class Spool(Passes):
         shuffle: take each epoch's batches in a new order. What is in a batch stays the same.
         graph: for a topology-only spool, its store, if that has moved or is already open.
         plan: for a topology-only spool, as for `Loader`.
+        shard, rank, world_size: as for `Loader`. Under the world size that the spool was written
+            for, a rank reads only its own folder.
     """
 
     def __init__(
@@ -39,8 +43,11 @@ class Spool(Passes):
         scratch: PathLike | None = None,
         graph: Graph | PathLike | None = None,
         plan: str | None = None,
+        shard: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
     ) -> None:
-        super().__init__(seed)
+        super().__init__(seed, Sharding(shard, rank, world_size))
         self._path, self._settings = absolute(path), Settings.of(memory, scratch)
         self._shuffle, self._hints = shuffle, hints_of(plan, None)
         self._summary = json.loads(_core.Spool(self._settings.engine(), self._path).summary())
@@ -87,6 +94,15 @@ class Spool(Passes):
 
     def _engine(self) -> _core.Loader:
         return self._opened.get(self._open)
+
+    def _identity(self) -> Identity:
+        return {"the spool's id": self._summary["id"], "shuffle": bool(self._shuffle)}
+
+    def _own_sampler(self) -> range:
+        return range(self._batches())
+
+    def _needs_seed(self) -> bool:
+        return bool(self._shuffle)
 
     def _batches(self) -> int:
         return int(self._summary["batches"])

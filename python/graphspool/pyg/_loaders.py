@@ -1,6 +1,6 @@
 """PyG's arguments, mapped onto `Loader` and `Spool`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +11,6 @@ from .._dtypes import to_numpy
 from .._engine import PathLike
 from .._errors import InputError
 from .._loader import Loader
-from .._passes import Passes
 from .._seeds import Seeds, link_seeds, node_seeds
 from .._sizes import Size
 from .._spool import Spool
@@ -40,30 +39,6 @@ UNSUPPORTED = {
 }
 
 
-class _EpochSetter:
-    """Stands as `loader.sampler`, where Lightning and DDP scripts call `set_epoch`."""
-
-    def __init__(self, loader: Passes, own: Any) -> None:
-        self._loader, self._own = loader, own
-
-    def set_epoch(self, epoch: int) -> None:
-        self._loader.set_epoch(epoch)
-        for own in (self._own, getattr(self._own, "sampler", None)):
-            if hasattr(own, "set_epoch"):
-                own.set_epoch(epoch)  # type: ignore[union-attr]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._own)
-
-    def __len__(self) -> int:
-        return len(self._own)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._own, name)
-
-
 class _Adapter:
     """What the three loaders do with DataLoader's arguments."""
 
@@ -78,18 +53,20 @@ class _Adapter:
         self.transform = transform
         # As in DataLoader, there is nothing to pin for without a GPU.
         self._pin = bool(arguments.pop("pin_memory", False)) and torch.cuda.is_available()
-        generator = arguments.pop("generator", None)
-        if arguments.get("seed") is None:
-            arguments["seed"] = int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
-        elif generator is not None:
+        self._generator = arguments.pop("generator", None)
+        if self._generator is not None and arguments.get("seed") is not None:
             raise InputError("give seed= or generator=, not both.")
+
+    def _draw_seed(self) -> int:
+        generator, self._generator = self._generator, None
+        return int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
 
     def _finish(self, data: Any) -> Any:
         data = data if self.transform is None else self.transform(data)
         return data.pin_memory() if self._pin and hasattr(data, "pin_memory") else data
 
 
-class _Sampling(Loader, _Adapter):
+class _Sampling(_Adapter, Loader):
     def _start(
         self, data: Any, fanouts: Any, seeds: Any, transform: Transform, arguments: dict[str, Any]
     ) -> None:
@@ -117,11 +94,6 @@ class _Sampling(Loader, _Adapter):
     def dataset(self) -> range:
         """The positions of the seeds, as in PyG."""
         return range(self._request.count)
-
-    @property
-    def sampler(self) -> Any:
-        own = self._batch_sampler if self._sampler is None else self._sampler
-        return _EpochSetter(self, self.dataset if own is None else own)
 
     def _deliver(self, batch: Batch) -> Any:
         if self._input_id is not None:
@@ -213,7 +185,7 @@ class LinkNeighborLoader(_Sampling):
         return link_seeds(self.graph, nodes, "edge_label_index")
 
 
-class SpoolLoader(Spool, _Adapter):
+class SpoolLoader(_Adapter, Spool):
     """The batches of a spool as `Data` or `HeteroData`. Its arguments are `graphspool.Spool`'s."""
 
     def __init__(
@@ -226,10 +198,6 @@ class SpoolLoader(Spool, _Adapter):
     ) -> None:
         self._take_arguments(kwargs, transform)
         super().__init__(path, memory, **kwargs)
-
-    @property
-    def sampler(self) -> Any:
-        return _EpochSetter(self, range(self._batches()))
 
     def _deliver(self, batch: Batch) -> Any:
         return self._finish(to_data(batch))
