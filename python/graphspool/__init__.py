@@ -3,6 +3,7 @@
 from ._array import Array
 from ._batch import Batch, Block
 from ._core import __version__
+from ._derive import derive
 from ._errors import Error
 from ._graph import Graph, open
 from ._importers import import_graph
@@ -18,6 +19,7 @@ __all__ = [
     "Loader",
     "Spool",
     "__version__",
+    "derive",
     "import_graph",
     "open",
 ]

@@ -10,6 +10,7 @@ import numpy as np
 from ._engine import PathLike, Settings, absolute
 from ._errors import InputError, unknown
 from ._importers.spec import RelationName
+from ._original_ids import OriginalIds
 from ._sizes import Size
 from ._store import Column, Source, Store
 
@@ -79,6 +80,29 @@ class Graph:
         rows = np.ascontiguousarray(rows, np.int64).reshape(-1)
         ends = self._store.core.ends(self.relations.index(relation), rows)
         return ends.reshape(-1, 2).T.astype(np.int64, order="C")
+
+    def original_ids(self, ids: Any, node_type: str | None = None) -> np.ndarray:
+        """The ids that nodes had in their tables: integers if all were, and otherwise strings."""
+        return OriginalIds(self._store, self._entry(self._node_type(node_type))).originals(ids)
+
+    def node_ids(
+        self, originals: Any, node_type: str | None = None, *, missing: int | None = None
+    ) -> np.ndarray:
+        """The nodes that had these ids in their tables. An unknown id raises, or is `missing`."""
+        ids = OriginalIds(self._store, self._entry(self._node_type(node_type)))
+        return ids.nodes(originals, missing)
+
+    def extra(self, name: str) -> Column:
+        """An array that the import kept beside the graph, such as OGB's held-out links."""
+        extras = self._entry(self.node_types[0])["extras"]
+        if name not in extras:
+            raise unknown("extra array", name, extras)
+        return Column(self._store, extras[name], f"extra array {name!r}")
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """What `import_graph` and `derive` recorded, such as class names and scalings."""
+        return copy.deepcopy(self._store.manifest["attributes"])
 
     def split_edges(
         self,

@@ -10,7 +10,7 @@ from . import _core
 from ._array import read_rows
 from ._dtypes import dtype_name, named_dtype
 from ._engine import PerProcess, Settings
-from ._errors import DamagedError
+from ._errors import DamagedError, MissingError
 from ._indexing import Rows, bytes_of
 from ._npy import FileArray
 
@@ -52,8 +52,18 @@ class Store:
                 place = (source.path, source.offset, dtype_name(source.dtype, label), source.shape)
                 tables[key] = _core.Table.in_file(core.engine, *place)
             else:
-                tables[key] = core.table(json.dumps(source))
+                tables[key] = self._stored(core, source, label)
         return tables[key]
+
+    def _stored(self, core: _core.Graph, array: dict[str, Any], label: str) -> _core.Table:
+        try:
+            return core.table(json.dumps(array))
+        except MissingError:
+            if json.dumps(array["file"]["path"]) in _core.Graph(core.engine, self.path).manifest():
+                raise
+        raise DamagedError(
+            f"{self.path}: {label} was replaced since the store was opened. Open it again."
+        )
 
 
 def _place(array: dict[str, Any]) -> str:

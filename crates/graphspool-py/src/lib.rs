@@ -1,7 +1,9 @@
 //! `graphspool._core`. Requests and descriptions cross as JSON, and arrays as bytes.
 
 mod convert;
+mod deriving;
 mod engine;
+mod ids;
 mod importing;
 mod loader;
 mod table;
@@ -16,7 +18,9 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<engine::Graph>()?;
     module.add_class::<engine::Spool>()?;
     module.add_class::<engine::Folder>()?;
+    module.add_class::<ids::IdMapper>()?;
     module.add_class::<importing::Import>()?;
+    module.add_function(wrap_pyfunction!(deriving::derive, module)?)?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<loader::Epoch>()?;
     module.add_class::<table::Table>()

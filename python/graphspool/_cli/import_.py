@@ -8,10 +8,30 @@ from .._importers import import_graph
 from .common import add_json, add_memory, report
 from .info import describe_store
 
+_TABLE_OPTIONS = {
+    "src": ("COLUMN", "the edges' sources: a name, or a position from 1"),
+    "dst": ("COLUMN", "the edges' destinations"),
+    "time": ("COLUMN", "the edges' times: numbers or dates"),
+    "columns": ("COLUMN", "the other columns to keep (default: those of numbers or dates)"),
+    "bipartite": (None, "whether sources and destinations are two node types"),
+    "unknown": ("drop", "drop the rows with an empty end"),
+    "header": (None, "whether there is a row of names"),
+    "delimiter": ("CHARACTER", "between columns; also tab, or space for any run of spaces"),
+    "encoding": ("NAME", "of the text, if not UTF-8, UTF-16 or Windows-1252"),
+    "comments": (None, "whether every line that starts with # is a comment"),
+    "decimal": ("MARK", "a point or a comma"),
+    "dates": ("ORDER", "dmy, mdy, ymd, or excel for serial numbers"),
+}
+
 
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser("import", help="make a store from a graph's files")
-    parser.add_argument("source", metavar="SOURCE", help="a folder of .npy files")
+    parser.add_argument(
+        "source",
+        metavar="SOURCE",
+        help="a data set's folder or archive, a folder of .npy files, a .pt file, an edge "
+        "table (a file, a folder or a quoted glob), or a .toml file that describes several tables",
+    )
     parser.add_argument("store", metavar="STORE", type=Path, help="the store to make")
     parser.add_argument("--undirected", action="store_true", help="add each edge's reverse")
     parser.add_argument(
@@ -19,6 +39,13 @@ def add_parser(subparsers: Any) -> None:
     )
     add_memory(parser)
     add_json(parser)
+    group = parser.add_argument_group("a lone edge table", "What is not given is inferred.")
+    for name, (metavar, text) in _TABLE_OPTIONS.items():
+        if metavar is None:
+            group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=text)
+        else:
+            many = "+" if name == "columns" else None
+            group.add_argument(f"--{name}", metavar=metavar, nargs=many, help=text)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -28,6 +55,7 @@ def run(args: argparse.Namespace) -> None:
         undirected=args.undirected,
         copy=not args.no_copy,
         memory=args.memory,
+        **{name: getattr(args, name) for name in _TABLE_OPTIONS},
     )
     facts, text = describe_store(args.store)
     report(args, {**facts, "notes": notes}, "\n".join([text, *(f"note: {n}" for n in notes)]))

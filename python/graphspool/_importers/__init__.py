@@ -4,9 +4,8 @@ import os
 from typing import Any
 
 from .._engine import PathLike, absolute
-from .._errors import MissingError
 from .._sizes import Size
-from . import build, folder, pyg_data
+from . import build, pyg_data, recognise, tables
 from .spec import Context, GraphSpec
 
 
@@ -17,6 +16,7 @@ def import_graph(
     undirected: bool = False,
     copy: bool = True,
     memory: Size | None = None,
+    **table_options: Any,
 ) -> list[str]:
     """Make the store `store` from a path, or from a PyG `Data` or `HeteroData`.
 
@@ -27,14 +27,18 @@ def import_graph(
             `rev_NAME` that shares its columns.
         copy: if false, columns stay in their files, which must then not change.
         memory: the budget. By default half of the machine's memory.
+        table_options: for a lone edge table, those of `graphspool import`: `src`, `dst`, `time`,
+            `columns`, `bipartite`, `unknown`, `header`, `delimiter`, `encoding`, `comments`,
+            `decimal` and `dates`.
     """
+    for name in table_options.keys() - set(tables.OPTIONS):
+        raise TypeError(f"import_graph() got an unexpected keyword argument {name!r}")
+    options = {name: value for name, value in table_options.items() if value is not None}
 
     def read(context: Context) -> GraphSpec:
-        if not isinstance(source, str | os.PathLike):
-            return pyg_data.read(source)
-        path = absolute(source)
-        if not path.exists():
-            raise MissingError(f"{path}: not found. Check the path.")
-        return folder.read(path)
+        if isinstance(source, str | os.PathLike):
+            return recognise.read(absolute(source), context, options)
+        recognise.refuse_options(type(source).__name__, options)
+        return pyg_data.read(source)
 
     return build.write(read, store, undirected=undirected, copy=copy, memory=memory)

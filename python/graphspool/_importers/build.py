@@ -1,5 +1,6 @@
 """Checking a `GraphSpec`, and having the engine write it as a store."""
 
+import errno
 import json
 from collections import Counter
 from collections.abc import Callable
@@ -12,10 +13,10 @@ from .. import _core
 from .._array import Array
 from .._dtypes import dtype_name
 from .._engine import PathLike, Settings, absolute
-from .._errors import InputError
+from .._errors import BudgetError, Error, InputError, StorageError
 from .._indexing import bytes_of
 from .._npy import FileArray
-from .._sizes import Size
+from .._sizes import Size, show_size
 from .spec import Context, GraphSpec, RelationName, RelationSpec, Source
 
 LEAST_BYTES = 32 << 20
@@ -31,11 +32,16 @@ def write(
 ) -> list[str]:
     """Claim the name `store`, call `read`, and build what it returns. Returns the notes."""
     engine = Settings.of(memory).engine()
+    if engine.memory_bytes < LEAST_BYTES:
+        given, least = show_size(engine.memory_bytes), f"{LEAST_BYTES >> 20}MiB"
+        raise BudgetError(
+            f"a memory budget of {given} is too small to import. Give at least {least}."
+        )
     staging = _core.Import(absolute(store))
     try:
         work = staging.folder / "work"
         work.mkdir()
-        spec = read(Context(work, engine.memory_bytes))
+        spec = read(Context(work, engine.memory_bytes, engine))
         recipe = _Recipe(spec, work, copy)
         described = {
             "typed": spec.typed,
@@ -46,6 +52,13 @@ def write(
             "threads": engine.threads,
         }
         staging.build(engine, json.dumps(described), recipe.arrays)
+    except OSError as error:
+        if isinstance(error, Error):
+            raise
+        remedy = "Free some space" if error.errno == errno.ENOSPC else "Check the path and its disk"
+        raise StorageError(
+            f"{error.filename or store}: {error.strerror or error}. {remedy}."
+        ) from None
     finally:
         staging.close()
     return spec.notes

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core import Engine
 from .._npy import FileArray
 
 Source = FileArray | np.ndarray
@@ -57,3 +58,4 @@ class Context:
     #: Arrays in it are always copied into the store, even with `--no-copy`.
     work: Path
     memory_bytes: int
+    engine: Engine

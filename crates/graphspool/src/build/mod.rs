@@ -1,13 +1,18 @@
 //! Making a store from arrays, within a memory budget.
 
 mod csc;
+mod derive;
+mod ids;
 mod input;
+mod tape;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
 
+pub use derive::derive;
+pub use ids::{IdMapper, Role};
 pub use input::{Input, Location};
 
 use crate::Result;

@@ -1,0 +1,17 @@
+//! Adding a column to a store.
+
+use std::path::PathBuf;
+
+use graphspool::build;
+use pyo3::prelude::*;
+
+use crate::convert::{from_json, to_json};
+use crate::engine::Engine;
+use crate::waiting::run;
+
+/// Returns the record of the new column.
+#[pyfunction]
+pub fn derive(py: Python<'_>, engine: &Engine, store: PathBuf, request: &str) -> PyResult<String> {
+    let request = from_json(request)?;
+    to_json(&run(py, &engine.io()?, |io| build::derive(io, &store, &request))?)
+}

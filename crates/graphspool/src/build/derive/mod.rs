@@ -1,0 +1,217 @@
+//! Adding a column to a store. Its file is written and synced first, and then one rename of the
+//! manifest publishes it.
+
+mod neighbours;
+mod numbers;
+mod scale;
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::Result;
+use crate::error::{fail, show_bytes};
+use crate::fetch::Table;
+use crate::io::folder::{self, Lock, Volume};
+use crate::io::{Io, Reader};
+use crate::store::{ArrayEntry, ArrayWriter, Arrays, Dtype, Manifest, Store, unique_id};
+
+/// Readers, writers and batches of rows.
+const FIXED_BYTES: u64 = 28 << 20;
+const LEAST_BYTES: u64 = 32 << 20;
+/// What the names of a derived column's file and of its work folder start with.
+const PREFIX: &str = "derived-";
+const LOCK: &str = "derive.lock";
+
+/// The caller has checked the names and indices against the manifest with this `store_id`.
+#[derive(Deserialize)]
+pub struct Request {
+    store_id: String,
+    owner: Owner,
+    /// Of the owner, or for `Neighbours` of the relation's other end.
+    column: String,
+    name: String,
+    dtype: Dtype,
+    replace: bool,
+    operation: Operation,
+    /// How the column was made. It is kept in the manifest, with any statistics added.
+    record: Map<String, Value>,
+    record_key: String,
+    memory_bytes: u64,
+    threads: usize,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Owner {
+    Nodes(usize),
+    Relation(usize),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Operation {
+    /// With `incoming` the owner is the relation's destination, and otherwise its source.
+    Neighbours {
+        relation: usize,
+        incoming: bool,
+        mean: bool,
+    },
+    /// The split is a list of rows, or a mask.
+    Scale {
+        split: ArrayEntry,
+        standard: bool,
+    },
+    Cast,
+}
+
+struct Job<'a> {
+    io: &'a Io,
+    store: &'a Store,
+    request: &'a Request,
+    work: PathBuf,
+    /// The budget, less what is fixed and an eighth for the interpreter and the allocator.
+    spare_bytes: u64,
+    pool: rayon::ThreadPool,
+}
+
+/// Returns the record that was kept.
+pub fn derive(io: &Io, path: &Path, request: &Request) -> Result<Value> {
+    if request.memory_bytes < LEAST_BYTES {
+        let (given, least) = (show_bytes(request.memory_bytes), show_bytes(LEAST_BYTES));
+        fail!(Budget, "a memory budget of {given} is too small to derive. Give at least {least}.");
+    }
+    let _lock = Lock::wait(io, &path.join(LOCK), "waiting for another derive")?;
+    let result = remove_unlisted(path).and_then(|()| add_column(io, path, request));
+    // What a failure left, or the column that was replaced. The next run would remove it too.
+    let _ = remove_unlisted(path).and_then(|()| folder::remove(&path.join(LOCK)));
+    result
+}
+
+fn remove_unlisted(path: &Path) -> Result<()> {
+    let manifest = Store::open(path)?.manifest;
+    let unlisted = folder::list(path).into_iter().filter(|file| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with(PREFIX) && manifest.arrays().all(|array| array.file.path != name)
+    });
+    unlisted.into_iter().try_for_each(|file| folder::remove(&file))
+}
+
+fn arrays_of(manifest: &mut Manifest, owner: Owner) -> (&mut Arrays, u64) {
+    match owner {
+        Owner::Nodes(at) => {
+            let nodes = &mut manifest.nodes[at];
+            (&mut nodes.columns, nodes.count)
+        }
+        Owner::Relation(at) => {
+            let relation = &mut manifest.relations[at];
+            (&mut relation.columns, relation.rows)
+        }
+    }
+}
+
+fn add_column(io: &Io, path: &Path, request: &Request) -> Result<Value> {
+    let (store, name) = (Store::open(path)?, &request.name);
+    if store.manifest.id != request.store_id {
+        fail!(Damaged, "{}: was replaced meanwhile. Try again.", path.display());
+    }
+    let mut manifest = store.manifest.clone();
+    let (columns, rows) = arrays_of(&mut manifest, request.owner);
+    if columns.contains_key(name) && !request.replace {
+        let path = path.display();
+        fail!(Exists, "{path}: has a column {name:?} there already. Pass --name, or --replace.");
+    }
+    let id = &unique_id()[..12];
+    let job = Job {
+        io,
+        store: &store,
+        request,
+        work: path.join(format!("{PREFIX}{id}.work")),
+        spare_bytes: (request.memory_bytes - FIXED_BYTES) / 8 * 7,
+        pool: crate::memory::thread_pool(request.threads)?,
+    };
+    let source = job.table(match request.operation {
+        Operation::Neighbours { relation, incoming, .. } => {
+            let relation = &store.manifest.relations[relation];
+            let other = if incoming { relation.src } else { relation.dst };
+            &store.manifest.nodes[other].columns[&request.column]
+        }
+        _ => &columns[&request.column],
+    })?;
+    let bytes = rows * (source.row_bytes / source.dtype.bytes() * request.dtype.bytes()) as u64;
+    let free = Volume::of(path)?.free_bytes;
+    if bytes > free {
+        let (path, bytes, free) = (path.display(), show_bytes(bytes), show_bytes(free));
+        fail!(
+            Io,
+            "{path}: the column needs {bytes}, and the disk has {free} free. Free some space."
+        );
+    }
+
+    folder::create(&job.work)?;
+    let file = path.join(super::file_name(&format!("{PREFIX}{id}-"), 0, name));
+    let mut out = ArrayWriter::create(io, &file, request.dtype)?;
+    let mut record = request.record.clone();
+    match &request.operation {
+        &Operation::Neighbours { relation, incoming, mean } => {
+            job.gather_neighbours(&source, relation, incoming, mean, &mut out)?;
+        }
+        Operation::Scale { split, standard } => {
+            let scaling = job.fit(&source, &job.table(split)?, *standard)?;
+            job.convert(&source, Some(&scaling), &mut out)?;
+            record.insert("shift".into(), json!(scaling.shift));
+            record.insert("scale".into(), json!(scaling.scale));
+        }
+        Operation::Cast => job.convert(&source, None, &mut out)?,
+    }
+    source.check_unchanged()?;
+    let replaced = columns.insert(name.clone(), out.finish(source.shape_of(rows))?);
+    let records = manifest.attributes.entry("derived").or_insert_with(|| json!({}));
+    records[&request.record_key][name] = record.clone().into();
+    folder::sync(io, path)?;
+    Store::write_manifest(io, path, &manifest)?;
+    if let Some(old) = replaced.filter(|old| !old.file.is_external()) {
+        let _ = folder::remove(&path.join(old.file.path));
+    }
+    Ok(record.into())
+}
+
+impl Job<'_> {
+    fn table(&self, array: &ArrayEntry) -> Result<Table> {
+        Table::stored(self.io, (&self.store.path, &self.store.manifest.id), array, None)
+    }
+
+    /// Gives `sink` whole rows, some at a time, and compares them with their checksums.
+    fn read_rows(&self, table: &Table, mut sink: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let task = self.io.monitor.task(format!("reading {}", table.label), table.bytes(), "B");
+        let (mut reader, width) =
+            (Reader::new(self.io, Reader::ARENA_BYTES), table.row_bytes.max(1));
+        let mut started = Vec::new();
+        table.read_checked(&mut reader, &task, |mut bytes| {
+            if !started.is_empty() {
+                let rest;
+                (rest, bytes) = bytes.split_at(bytes.len().min(width - started.len()));
+                started.extend_from_slice(rest);
+                if started.len() < width {
+                    return Ok(());
+                }
+                sink(&started)?;
+                started.clear();
+            }
+            let (whole, rest) = bytes.split_at(bytes.len() / width * width);
+            started.extend_from_slice(rest);
+            if whole.is_empty() { Ok(()) } else { sink(whole) }
+        })
+    }
+
+    fn too_large(&self, row: u64, value: f64) -> crate::Error {
+        let (name, dtype) = (&self.request.name, self.request.dtype.name());
+        let message = format!(
+            "{}: row {row} of {name:?} would hold {value:e}, which is too large for {dtype}. \
+             Choose a wider --dtype, or scale the column first.",
+            self.store.path.display()
+        );
+        crate::Error::new(crate::error::Kind::Input, message)
+    }
+}

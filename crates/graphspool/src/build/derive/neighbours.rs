@@ -1,0 +1,277 @@
+//! The sum or mean of each node's neighbours' rows.
+//!
+//! Neighbours are scattered, so their rows must be in memory. A column too large for that is cut
+//! into *slabs* of a few elements of every row. One pass splits it into slabs, each slab is loaded
+//! and gathered from, and the last pass joins the results. Every read and write is sequential, and
+//! they total under three times the source and the result, however many slabs there are.
+
+use std::ops::Range;
+
+use memmap2::{Advice, MmapMut};
+use rayon::prelude::*;
+
+use super::super::tape::Tape;
+use super::{FIXED_BYTES, Job, numbers};
+use crate::error::{fail, show_bytes};
+use crate::fetch::Table;
+use crate::io::Reader;
+use crate::memory::{Sorter, prefetch};
+use crate::store::{ArrayWriter, Dtype};
+use crate::{Error, Result};
+
+const SUMS_PER_BATCH: usize = 1 << 18;
+const NODES_PER_BATCH: usize = 1 << 16;
+const WINDOW_ITEMS: u64 = 1 << 18;
+const PREFETCH_EDGES: usize = 4;
+
+/// A stretch of an array of integers that is read from its start to its end.
+struct Window<'a, T> {
+    table: &'a Table,
+    start: u64,
+    items: Vec<T>,
+}
+
+impl<'a, T: bytemuck::Pod> Window<'a, T> {
+    fn new(table: &'a Table) -> Self {
+        Self { table, start: 0, items: Vec::new() }
+    }
+
+    fn get(&mut self, reader: &mut Reader, range: Range<u64>) -> Result<&[T]> {
+        if range.end > self.start + self.items.len() as u64 {
+            let end = (range.start + WINDOW_ITEMS).min(self.table.rows());
+            let bytes = self.table.read_to_vec(reader, range.start..end)?;
+            (self.start, self.items) = (range.start, bytemuck::pod_collect_to_vec(&bytes));
+        }
+        Ok(&self.items[(range.start - self.start) as usize..(range.end - self.start) as usize])
+    }
+}
+
+/// The neighbours of each node, in CSC form.
+struct Neighbours {
+    offsets: Table,
+    nodes: Table,
+}
+
+/// `width` elements of every source row.
+struct Slab<'a> {
+    bytes: &'a [u8],
+    dtype: Dtype,
+    width: usize,
+}
+
+impl Job<'_> {
+    pub(super) fn gather_neighbours(
+        &self,
+        source: &Table,
+        relation: usize,
+        incoming: bool,
+        mean: bool,
+        out: &mut ArrayWriter,
+    ) -> Result<()> {
+        let (item, out_item) = (source.dtype.bytes(), self.request.dtype.bytes());
+        let slabs = self.plan_slabs(source)?;
+        let Some(widest) = slabs.first().map(Range::len) else { return Ok(()) };
+        let relation = &self.store.manifest.relations[relation];
+        let (offsets, nodes) = (self.table(&relation.offsets)?, self.table(&relation.sources)?);
+        // Damaged topology would otherwise index out of range.
+        self.read_rows(&offsets, |_| Ok(()))?;
+        self.read_rows(&nodes, |_| Ok(()))?;
+        let mut neighbours = Neighbours { offsets, nodes };
+        if !incoming {
+            neighbours =
+                self.transpose(&neighbours, self.store.manifest.nodes[relation.src].count)?;
+        }
+
+        let tape_bytes = (self.spare_bytes as usize / 8 / slabs.len()).min(16 << 20);
+        let tape =
+            |name, at| Tape::new(self.io, self.work.join(format!("{name}-{at}")), tape_bytes);
+        let mut memory = MmapMut::map_anon((source.rows() as usize * widest * item).max(1))
+            .map_err(|e| Error::io(&self.work, "get memory for it", e))?;
+        let _ = memory.advise(Advice::HugePage);
+        let mut waiting: Vec<Tape> = (1..slabs.len()).map(|at| tape("source", at)).collect();
+        let mut filled = 0;
+        self.read_rows(source, |rows| {
+            for row in rows.chunks_exact(source.row_bytes) {
+                memory[filled..][..widest * item].copy_from_slice(&row[..widest * item]);
+                filled += widest * item;
+                for (tape, slab) in waiting.iter_mut().zip(&slabs[1..]) {
+                    let part = &row[slab.start * item..slab.end * item];
+                    tape.append(part.len())?.copy_from_slice(part);
+                }
+            }
+            Ok(())
+        })?;
+        waiting.iter_mut().try_for_each(Tape::park)?;
+
+        let count = neighbours.offsets.rows() - 1;
+        let label = format!("gathering {}", self.request.name);
+        let task = self.io.monitor.task(label, count * slabs.len() as u64, "rows");
+        let mut reader = Reader::new(self.io, Reader::ARENA_BYTES);
+        let (mut waiting, mut done) = (waiting.into_iter(), Vec::<(Tape, usize)>::new());
+        for (at, range) in slabs.iter().enumerate() {
+            if let Some(mut tape) = (at > 0).then(|| waiting.next()).flatten() {
+                filled = 0;
+                while !tape.is_empty() {
+                    let bytes = tape.take_some(&mut reader)?;
+                    memory[filled..][..bytes.len()].copy_from_slice(bytes);
+                    filled += bytes.len();
+                }
+            }
+            let slab = Slab { bytes: &memory[..filled], dtype: source.dtype, width: range.len() };
+            let (mut result, row_bytes) = (tape("result", at), range.len() * out_item);
+            self.gather(&neighbours, &slab, mean, |rows| {
+                for row in rows.chunks_exact(row_bytes) {
+                    if at + 1 < slabs.len() {
+                        result.append(row_bytes)?.copy_from_slice(row);
+                        continue;
+                    }
+                    for (tape, bytes) in &mut done {
+                        out.push(tape.take(&mut reader, *bytes)?)?;
+                    }
+                    out.push(row)?;
+                }
+                task.advance((rows.len() / row_bytes) as u64)
+            })?;
+            result.park()?;
+            done.push((result, row_bytes));
+        }
+        Ok(())
+    }
+
+    /// The fewest slabs that fit, of nearly equal width, the widest first.
+    fn plan_slabs(&self, source: &Table) -> Result<Vec<Range<usize>>> {
+        let width = source.row_bytes / source.dtype.bytes();
+        let element_bytes = (source.rows() * source.dtype.bytes() as u64).max(1);
+        // With several slabs, an eighth goes to the tapes' buffers.
+        let fitting = (self.spare_bytes / 8 * 7 / element_bytes) as usize;
+        let widest = if source.bytes() <= self.spare_bytes { width.max(1) } else { fitting };
+        if widest == 0 {
+            let least = show_bytes(FIXED_BYTES + (element_bytes / 49 + 2) * 64);
+            let given = show_bytes(self.request.memory_bytes);
+            fail!(
+                Budget,
+                "a memory budget of {given} is too small for this. Give at least {least}."
+            );
+        }
+        let step = width.div_ceil(width.div_ceil(widest).max(1)).max(1);
+        Ok((0..width).step_by(step).map(|start| start..width.min(start + step)).collect())
+    }
+
+    /// Gives `sink` each node's row of results, some rows at a time.
+    fn gather(
+        &self,
+        neighbours: &Neighbours,
+        slab: &Slab,
+        mean: bool,
+        mut sink: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut reader = Reader::new(self.io, 2 << 20);
+        let mut offsets = Window::<u64>::new(&neighbours.offsets);
+        let mut nodes = Window::<u32>::new(&neighbours.nodes);
+        let (count, width, dtype) = (neighbours.offsets.rows() - 1, slab.width, self.request.dtype);
+        let batch = (SUMS_PER_BATCH / width).clamp(1, NODES_PER_BATCH);
+        let share = batch.div_ceil(4 * self.request.threads.max(1));
+        let (mut sums, mut encoded) = (Vec::new(), Vec::new());
+        for first in (0..count).step_by(batch) {
+            let bounds = offsets.get(&mut reader, first..count.min(first + batch as u64) + 1)?;
+            let (mut start, end) = (bounds[0], bounds[bounds.len() - 1]);
+            sums.resize((bounds.len() - 1) * width, 0.0);
+            encoded.resize(sums.len() * dtype.bytes(), 0);
+            // A batch with a hub in it takes several stretches of edges.
+            loop {
+                let edges = start..end.min(start + WINDOW_ITEMS);
+                let stretch = nodes.get(&mut reader, edges.clone())?;
+                let parts = sums.par_chunks_mut(share * width);
+                let parts = parts.zip(encoded.par_chunks_mut(share * width * dtype.bytes()));
+                let work = |(part, (sums, encoded)): (usize, (&mut [f64], &mut [u8]))| {
+                    let bounds = &bounds[part * share..];
+                    slab.add_rows(sums, bounds, stretch, &edges);
+                    if edges.end < end {
+                        return None;
+                    }
+                    for (sums, pair) in sums.chunks_exact_mut(width).zip(bounds.windows(2)) {
+                        if mean && pair[1] - pair[0] > 1 {
+                            let degree = (pair[1] - pair[0]) as f64;
+                            sums.iter_mut().for_each(|sum| *sum /= degree);
+                        }
+                    }
+                    let failed = numbers::encode(dtype, sums, encoded).err();
+                    let failed = failed.map(|at| (part * share + at / width, sums[at]));
+                    sums.fill(0.0);
+                    failed
+                };
+                if let Some((row, value)) =
+                    self.pool.install(|| parts.enumerate().find_map_first(work))
+                {
+                    return Err(self.too_large(first + row as u64, value));
+                }
+                self.io.monitor.check()?;
+                start = edges.end;
+                if start == end {
+                    break;
+                }
+            }
+            sink(&encoded)?;
+        }
+        Ok(())
+    }
+
+    /// The same edges, grouped by their other end, of which there are `count`.
+    fn transpose(&self, given: &Neighbours, count: u64) -> Result<Neighbours> {
+        let runs = self.work.join("runs");
+        let mut sorter = Sorter::new(self.io, &runs, self.spare_bytes, self.request.threads);
+        let (mut reader, mut offsets) =
+            (Reader::new(self.io, 2 << 20), Window::<u64>::new(&given.offsets));
+        let (mut edge, mut next_node, mut end) = (0, 0, 0);
+        self.read_rows(&given.nodes, |others| {
+            others.as_chunks().0.iter().try_for_each(|&other| {
+                while edge == end {
+                    next_node += 1;
+                    end = offsets.get(&mut reader, next_node..next_node + 1)?[0];
+                }
+                edge += 1;
+                sorter.push(u64::from(u32::from_le_bytes(other)) << 32 | (next_node - 1))
+            })
+        })?;
+        let task = self.io.monitor.task("reversing the edges", sorter.count(), "edges");
+        let mut offsets = ArrayWriter::create(self.io, &self.work.join("offsets"), Dtype::Uint64)?;
+        let mut nodes = ArrayWriter::create(self.io, &self.work.join("nodes"), Dtype::Uint32)?;
+        let (mut edges, mut started) = (0u64, 0);
+        sorter.finish(|pairs| {
+            for pair in pairs {
+                while started <= pair >> 32 {
+                    offsets.push(&[edges])?;
+                    started += 1;
+                }
+                edges += 1;
+            }
+            nodes.push_ids(pairs.iter().copied())?;
+            task.advance(pairs.len() as u64)
+        })?;
+        (started..=count).try_for_each(|_| offsets.push(&[edges]))?;
+        let open = |array| Table::stored(self.io, (&self.work, ""), &array, None);
+        Ok(Neighbours {
+            offsets: open(offsets.finish(vec![count + 1])?)?,
+            nodes: open(nodes.finish(vec![edges])?)?,
+        })
+    }
+}
+
+impl Slab<'_> {
+    /// Adds to each row of `sums` its neighbours among `nodes`, which are those of `edges`.
+    fn add_rows(&self, sums: &mut [f64], bounds: &[u64], nodes: &[u32], edges: &Range<u64>) {
+        let row_bytes = self.width * self.dtype.bytes();
+        let place = |edge: u64| (edge.clamp(edges.start, edges.end) - edges.start) as usize;
+        for (sums, pair) in sums.chunks_exact_mut(self.width).zip(bounds.windows(2)) {
+            for at in place(pair[0])..place(pair[1]) {
+                if let Some(&later) = nodes.get(at + PREFETCH_EDGES) {
+                    for line in (0..row_bytes.min(512)).step_by(64) {
+                        prefetch(self.bytes, later as usize * row_bytes + line);
+                    }
+                }
+                let row = &self.bytes[nodes[at] as usize * row_bytes..][..row_bytes];
+                numbers::add(self.dtype, sums, row);
+            }
+        }
+    }
+}

@@ -1,0 +1,52 @@
+"""A PyG `Data` or `HeteroData` that `torch.save` wrote."""
+
+import pickle
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from .._errors import DamagedError, InputError
+from . import pyg_data
+from .pickles import refusal
+from .spec import GraphSpec
+
+
+def read(path: Path) -> GraphSpec:
+    """The tensors are mapped, and the pickle may name only PyG's containers."""
+    try:
+        import torch
+        from torch_geometric.data import Data, HeteroData, data, storage
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{path}: needs {error.name}. Run: pip install 'graphspool[pyg]'"
+        ) from None
+    if not hasattr(torch.serialization, "safe_globals"):
+        raise InputError(f"{path}: loading it safely needs torch 2.5 or later. Upgrade torch.")
+
+    allowed: list[Any] = [Data, HeteroData, data.DataEdgeAttr, data.DataTensorAttr]
+    allowed += [
+        storage.BaseStorage,
+        storage.GlobalStorage,
+        storage.NodeStorage,
+        storage.EdgeStorage,
+    ]
+    try:
+        with torch.serialization.safe_globals(allowed):
+            saved = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except pickle.UnpicklingError as error:
+        named = re.search(r"GLOBAL ([\w.]+)", str(error))
+        raise refusal(path, named[1] if named else "something other than PyG's classes") from None
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        cause = " ".join(str(error).split())[:200]
+        raise DamagedError(f"{path}: not a readable .pt file ({cause}). Save it again.") from None
+
+    # A data set's processed file holds the graph, the slices of several graphs, and its class.
+    if isinstance(saved, tuple) and len(saved) in (2, 3):
+        if saved[1] is not None:
+            raise InputError(f"{path}: holds several graphs, and a store holds one. Import one.")
+        is_dict = isinstance(saved[0], dict) and saved[-1] in (Data, HeteroData)
+        saved = saved[-1].from_dict(saved[0]) if is_dict else saved[0]
+    if not isinstance(saved, Data | HeteroData):
+        raise InputError(f"{path}: holds a {type(saved).__name__}. Save a PyG Data or HeteroData.")
+    return pyg_data.read(saved)

@@ -1,0 +1,48 @@
+"""CSV, TSV and Parquet. Arrow splits the files into cells, and DuckDB reads their dates."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..._errors import InputError, unknown
+from ..spec import Context, GraphSpec
+from .schema import Reading
+
+_READING = [field.name for field in dataclasses.fields(Reading)]
+OPTIONS = ["src", "dst", "time", "columns", "bipartite", "unknown", *_READING]
+_TABLE_NAME = re.compile(r".*\.(csv|tsv|tab|parquet|pq)(\.(gz|bz2|xz|zst))?", re.IGNORECASE)
+
+
+def tables_under(folder: Path) -> Iterator[Path]:
+    """Not hidden ones, such as Jupyter's checkpoints and Spark's `_temporary`."""
+    for path in folder.rglob("*"):
+        hidden = any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+        if _TABLE_NAME.fullmatch(path.name) and not hidden and path.is_file():
+            yield path
+
+
+def read(source: Path, context: Context, options: dict[str, Any]) -> GraphSpec:
+    """A TOML description, or else a lone edge table: a file, a folder of files or a glob."""
+    try:
+        from .assemble import assemble
+        from .lone import infer_schema
+        from .toml import UNKNOWN_CHOICES, read_schema
+    except ModuleNotFoundError as error:
+        remedy = "Run: pip install 'graphspool[tables]'"
+        raise InputError(f"{source}: reading tables needs {error.name}. {remedy}") from None
+    if source.suffix.lower() == ".toml":
+        if options:
+            raise InputError(
+                f"{source}: put `{next(iter(options))}` in the file, beside its table."
+            )
+        return assemble(read_schema(source), context)
+    if options.get("unknown", "error") not in UNKNOWN_CHOICES:
+        raise unknown("choice for unknown:", options["unknown"], UNKNOWN_CHOICES)
+    reading = Reading(**{name: options[name] for name in _READING if name in options})
+    others = {name: value for name, value in options.items() if name not in _READING}
+    if isinstance(others.get("columns"), str | int):
+        others["columns"] = [others["columns"]]
+    schema, table = infer_schema(source, context, reading, **others)
+    return assemble(schema, context, table)

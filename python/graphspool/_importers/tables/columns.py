@@ -1,0 +1,313 @@
+"""The columns of one node type or relation, gathered batch by batch in the work folder."""
+
+import datetime
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..._errors import InputError
+from ..._npy import FileArray
+from ..spec import Context
+from ..work import Appender, pieces, read_rows, row_ranges
+from .cells import first, is_timelike, kind_of, names_in
+from .schema import Fields, RandomSplit, TimeSplit
+from .table import Batch, Table
+from .values import Values
+
+MAX_CATEGORIES = 4096
+MAX_CLASSES = 1 << 18
+#: float32 holds every whole number below this, so larger ones (times, mostly) stay float64.
+_FLOAT32_EXACT = 2**24
+_SPLIT_NAMES = {"valid": "val", "validation": "val", "dev": "val", "training": "train",
+                "testing": "test"}  # fmt: skip
+
+
+def column_name(name: str) -> str:
+    return re.sub(r"\W+", "_", name.casefold()).strip("_") or "column"
+
+
+def _floats(numbers: pa.Array) -> np.ndarray:
+    return numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+class Numbers:
+    """One column of numbers, dates or lists: int64 for as long as that holds it."""
+
+    def __init__(
+        self, table: Table, column: int, role: str = "", fill: float | None = None
+    ) -> None:
+        self.table, self.column, self.role, self.fill = table, column, role, fill
+        kind = kind_of(table, column, role == "time")
+        self.values = Values(table, column, kind)
+        self.out = Appender(table.context, np.int64)
+        self.empty, self.least, self.largest = 0, 0.0, 0.0
+        self.written_whole = self.is_whole = True
+        if kind == "date":
+            table.note(f"read {table.names[column]!r} as dates, in seconds since 1970 (UTC)")
+
+    def add(self, batch: Batch) -> None:
+        cells = batch[self.column]
+        numbers = self.values.read(cells)
+        is_integer = pa.types.is_integer(numbers.type)
+        if is_integer and not numbers.null_count:
+            rows = numbers.to_numpy()
+        else:
+            self.out.convert(np.float64)
+            rows = _floats(numbers)
+            if (blank := np.isnan(rows)).any():
+                if self.role == "time" and self.fill is None:
+                    cause = "gives no time. Give it one, or set `fill` in a TOML file."
+                    raise cells.error(int(blank.argmax()), cause)
+                self.empty += int(blank.sum())
+                rows = rows if self.fill is None else np.where(blank, self.fill, rows)
+            self.written_whole &= is_integer or bool(blank.all())
+            self.is_whole = self.is_whole and not (np.floor(rows) < rows).any()
+        finite = np.isfinite(rows)
+        finite_rows = rows if finite.all() else rows[finite]
+        self.least = min(self.least, float(finite_rows.min(initial=0)))
+        self.largest = max(self.largest, float(finite_rows.max(initial=0)))
+        self.out.add(rows.reshape(-1, self.values.width) if self.values.width else rows)
+
+    def finish(self) -> FileArray:
+        out, blank = self.out, "NaN" if self.fill is None else self.fill
+        size, name = max(-self.least, self.largest), self.table.names[self.column]
+        if out.dtype == np.float64:
+            if self.role == "label" and self.written_whole and self.least >= 0:
+                out, blank = Appender(out.context, np.int64), -1
+                for rows in pieces(out.context, self.out.array):
+                    out.add(np.nan_to_num(rows, nan=-1))
+            elif self.role == "time":
+                out.convert(np.int64 if self.is_whole and size < 2**63 else np.float64)
+            elif size < _FLOAT32_EXACT and not (self.values.kind == "date" or is_timelike(name)):
+                out.convert(np.float32)
+        if self.empty:
+            self.table.note(f"{self.empty:,} empty cells in {name!r} became {blank}")
+        return out.array
+
+
+class Categories:
+    """A column of names, each row with any number of them. They are numbered in sorted order."""
+
+    def __init__(self, table: Table, column: int, most: int, separator: str | None = None) -> None:
+        self.table, self.column, self.most, self.separator = table, column, most, separator
+        self.seen, self.empty = pa.array([], pa.string()), 0
+        self.counts = Appender(table.context, np.int32)
+        self.codes = Appender(table.context, np.int32)
+
+    def add(self, batch: Batch) -> None:
+        cells = batch[self.column]
+        rows, names = names_in(cells, self.separator)
+        self.seen = pc.unique(pa.concat_arrays([self.seen, pc.unique(names)]))
+        codes = pc.index_in(names, self.seen)
+        if len(self.seen) > self.most:
+            raise cells.error(
+                int(rows[first(pc.equal(codes, self.most))]),
+                f"is one more than the {self.most:,} different values that it may have. Make the "
+                "column a node type, or leave it out.",
+            )
+        counts = np.bincount(rows, minlength=len(cells.values))
+        self.empty += int((counts == 0).sum())
+        self.counts.add(counts)
+        self.codes.add(codes.to_numpy())
+
+    def names(self) -> list[str]:
+        names = self.seen.to_pylist()
+        spellings: dict[str, str] = {}
+        for name in sorted(names):
+            if (other := spellings.setdefault(name.casefold().rstrip("."), name)) != name:
+                self.table.note(f"{other!r} and {name!r} count as different values")
+                break
+        is_numeric = all(re.fullmatch(r"-?[0-9]{1,30}", name) for name in names)
+        return sorted(names, key=lambda name: (int(name) if is_numeric else 0, name))
+
+    def read(self, ranges: list[tuple[int, int]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each of consecutive ranges: the row within it, and the number, of every name."""
+        rank = pc.index_in(self.seen, pa.array(self.names(), pa.string())).to_numpy()
+        if self.empty:
+            name = self.table.names[self.column]
+            self.table.note(f"{self.empty:,} rows have nothing, NA or the like in {name!r}")
+        done = 0
+        for start, stop in ranges:
+            rows = np.repeat(np.arange(stop - start), read_rows(self.counts.array, start, stop))
+            yield rows, rank[read_rows(self.codes.array, done, done + len(rows))]
+            done += len(rows)
+
+    def finish(self) -> FileArray:
+        """Each row's number or -1; or, if some row has several, a flag for every name."""
+        context, width = self.table.context, len(self.seen)
+        several = any(counts.max() > 1 for counts in pieces(context, self.counts.array))
+        out = Appender(context, np.float32 if several else np.int64)
+        ranges = list(row_ranges(context, self.counts.rows, 4 * width if several else 8))
+        for (start, stop), (rows, codes) in zip(ranges, self.read(ranges), strict=True):
+            if several:
+                out.add(_flags(stop - start, width, rows, codes))
+            else:
+                numbers = np.full(stop - start, -1)
+                numbers[rows] = codes
+                out.add(numbers)
+        return out.array
+
+
+def _flags(count: int, width: int, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    flags = np.zeros((count, width), np.float32)
+    flags[rows, codes] = 1
+    return flags
+
+
+class Features:
+    """Numbers and lists side by side, and then a flag for each category, as float32."""
+
+    def __init__(self, table: Table, fields: Fields, taken: list[int]) -> None:
+        self.table, self.fill, self.empty = table, fields.fill, 0
+        categories = table.columns(fields.categories)
+        named = {table.column(ref) for ref in fields.features if not re.search("[*?]", str(ref))}
+        # A pattern leaves out the columns that have another meaning.
+        spare = set(taken + categories) - named
+        self.numbers = [
+            Values(table, at, kind_of(table, at))
+            for at in table.columns(fields.features)
+            if at not in spare
+        ]
+        self.categories = [
+            Categories(table, at, MAX_CATEGORIES, fields.separator) for at in categories
+        ]
+        self.out = Appender(table.context, np.float32, (len(self.numbers),))
+        self.columns = [part.column for part in self.numbers] + categories
+
+    def add(self, batch: Batch) -> None:
+        for categories in self.categories:
+            categories.add(batch)
+        count = len(batch[self.columns[0]].values)
+        parts = [np.empty((count, 0), np.float32)]
+        for values in self.numbers:
+            numbers = values.read(batch[values.column]).cast(pa.float32(), safe=False)
+            parts.append(numbers.to_numpy(zero_copy_only=False).reshape(count, -1))
+        rows = np.hstack(parts)
+        blank = np.isnan(rows)
+        self.empty += int(blank.sum())
+        if self.fill is not None:
+            rows[blank] = self.fill
+        self.out.add(rows)
+
+    def names(self) -> list[str]:
+        """What each place in a row holds. A list is named once, with its length."""
+        names = self.table.names
+        lengths = {
+            values.column: f"[{values.width}]" * bool(values.width) for values in self.numbers
+        }
+        flags = [f"{names[c.column]}={name}" for c in self.categories for name in c.names()]
+        return [names[at] + length for at, length in lengths.items()] + flags
+
+    def finish(self) -> FileArray:
+        if self.empty:
+            became = (
+                "NaN, which a model cannot take: set `fill`" if self.fill is None else self.fill
+            )
+            self.table.note(f"{self.empty:,} empty features became {became}")
+        if not self.categories:
+            return self.out.array
+        context, widths = self.table.context, [len(part.seen) for part in self.categories]
+        width = self.out.row_shape[0] + sum(widths)
+        out = Appender(context, np.float32, (width,))
+        ranges = list(row_ranges(context, self.out.rows, 4 * width))
+        readers = [part.read(ranges) for part in self.categories]
+        for start, stop in ranges:
+            flags = [
+                _flags(stop - start, n, *next(r)) for n, r in zip(widths, readers, strict=True)
+            ]
+            out.add(np.hstack([read_rows(self.out.array, start, stop), *flags]))
+        return out.array
+
+
+def split_rows(context: Context, codes: Any, names: list[str], ids: Any = None) -> dict[str, Any]:
+    """The rows with each name, or those rows of `ids`. `codes` yields indices into `names`."""
+    usual = [_SPLIT_NAMES.get(name.casefold(), name.casefold()) for name in names]
+    splits = {name: Appender(context, np.int64) for name in usual}
+    done = 0
+    for piece in codes:
+        stop = done + len(piece)
+        rows = np.arange(done, stop) if ids is None else read_rows(ids, done, stop)
+        for name, out in splits.items():
+            out.add(rows[np.isin(piece, [at for at, other in enumerate(usual) if other == name])])
+        done = stop
+    return {name: out.array for name, out in splits.items()}
+
+
+def _seconds(moment: Any) -> float:
+    if not isinstance(moment, datetime.date):
+        return moment
+    if not isinstance(moment, datetime.datetime):
+        moment = datetime.datetime.combine(moment, datetime.time())
+    return moment.replace(tzinfo=moment.tzinfo or datetime.timezone.utc).timestamp()
+
+
+class Gatherer:
+    """Everything that `Fields` asks of a table."""
+
+    def __init__(self, table: Table, fields: Fields, ends: list[int], of_edges: bool) -> None:
+        self.table, self.fields = table, fields
+        self.parts: dict[str, Numbers | Categories | Features] = {}
+        self.split: Categories | None = None
+        self.label_name = "edge_label" if of_edges else "y"
+        taken = list(ends)
+        if fields.label is not None:
+            taken.append(table.column(fields.label))
+            self.parts[self.label_name] = self._single(taken[-1], "label", None)
+        if fields.time is not None:
+            taken.append(table.column(fields.time))
+            self.parts["time"] = Numbers(table, taken[-1], "time", fields.fill)
+        if isinstance(fields.split, str | int):
+            taken.append(table.column(fields.split))
+            self.split = Categories(table, taken[-1], 64)
+        self.columns = taken
+        if fields.features or fields.categories:
+            features = Features(table, fields, taken)
+            if not features.columns:
+                raise InputError(f"{table.source}: `features` matches no free column. Check it.")
+            self.parts["edge_attr" if of_edges else "x"] = features
+            self.columns += features.columns
+        for at in table.columns(fields.columns):
+            name = column_name(table.names[at])
+            if (
+                name in self.parts
+                or name in ("edge_index", "e_id", "n_id")
+                or (of_edges and name in ("x", "y"))
+            ):
+                name = f"{name}_{at + 1}"
+            self.parts[name] = self._single(at, "", fields.fill)
+            self.columns.append(at)
+
+    def _single(self, column: int, role: str, fill: float | None) -> Numbers | Categories:
+        if kind_of(self.table, column) == "text":
+            return Categories(self.table, column, MAX_CLASSES, self.fields.separator)
+        return Numbers(self.table, column, role, fill)
+
+    def add(self, batch: Batch) -> None:
+        for part in filter(None, [*self.parts.values(), self.split]):
+            part.add(batch)
+
+    def names(self) -> dict[str, list[str]]:
+        """For each column of classes or features, what its numbers or places stand for."""
+        return {name: p.names() for name, p in self.parts.items() if not isinstance(p, Numbers)}
+
+    def splits(self, rows: int, time: Any, codes: FileArray | None) -> dict[str, Any]:
+        """`time` and `codes` are those of the rows that were kept."""
+        context, split = self.table.context, self.fields.split
+        if self.split and codes:
+            return split_rows(context, pieces(context, codes), self.split.names())
+        if isinstance(split, TimeSplit):
+            starts = [_seconds(moment) for moment in split.starts.values()]
+            if starts != sorted(starts):
+                raise InputError(f"{self.table.source}: `val` must start before `test`. Swap them.")
+            codes_of = (np.searchsorted(starts, t, "right") for t in pieces(context, time))
+            return split_rows(context, codes_of, ["train", *split.starts])
+        if isinstance(split, RandomSplit):
+            random, bounds = np.random.default_rng(split.seed), np.cumsum([*split.shares.values()])
+            draws = (random.random(stop - start) for start, stop in row_ranges(context, rows, 8))
+            codes_of = (np.searchsorted(bounds, draw, "right") for draw in draws)
+            return split_rows(context, codes_of, [*split.shares, "train"])
+        return {}

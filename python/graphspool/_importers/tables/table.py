@@ -1,0 +1,263 @@
+"""A table in any number of text or Parquet files, as one stream of batches."""
+
+import dataclasses
+import fnmatch
+import glob
+import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ..._errors import DamagedError, InputError, MissingError
+from ..._progress import bar
+from ..spec import Context
+from ..work import piece_bytes
+from . import tables_under
+from .dialect import loose
+from .schema import Reading, Ref
+from .text import TextFile
+
+#: The row numbers that pandas saves unless told not to.
+_INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+
+
+def find_files(source: Path) -> list[Path]:
+    """A file, the tables under a folder, or a glob's matches. day-2 comes before day-10."""
+    if source.is_file():
+        return [source]
+    if source.is_dir():
+        found = list(tables_under(source))
+    else:
+        base = next(parent for parent in source.parents if parent.is_dir())
+        matches = glob.glob(str(source.relative_to(base)), root_dir=base, recursive=True)
+        found = [base / match for match in matches]
+    found = [path for path in found if path.is_file()]
+    names = set(found)
+    if not found:
+        raise MissingError(f"{source}: no such table. Check the path.")
+    for packed in (path for path in found if path.with_suffix("") in names):
+        raise InputError(f"{packed}: is there unpacked too, and would be read twice. Name one.")
+
+    def natural(path: Path) -> tuple[list[Any], Path]:
+        parts = re.split("([0-9]+)", str(path))
+        return [int(part) if at % 2 else part for at, part in enumerate(parts)], path
+
+    return sorted(found, key=natural)
+
+
+class ParquetFile:
+    delimiter = None
+    comment_lines = 0
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.notes: dict[str, None] = {}
+        with self._open() as file:
+            self.names: list[str] = file.schema_arrow.names
+        self.width = len(self.names)
+
+    def _open(self) -> Any:
+        import pyarrow.parquet
+
+        try:
+            return pyarrow.parquet.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False)
+        except (pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from None
+
+    def _damaged(self, error: Exception) -> DamagedError:
+        cause = " ".join(str(error).split())[:200]
+        return DamagedError(f"{self.path}: not readable as Parquet ({cause}). Write it again.")
+
+    def sample(self, column: int) -> pa.Array:
+        for arrays, *_ in self.read([column], 1 << 16):
+            return arrays[column][:200]
+        return pa.array([], pa.string())
+
+    def read(self, columns: list[int], block_bytes: int) -> Iterator[tuple[Any, Any, int]]:
+        size, names = self.path.stat().st_size, [self.names[at] for at in columns]
+        with self._open() as file:
+            total, done = file.metadata.num_rows, 0
+            try:
+                # Encoded sizes say little of decoded ones, so the first rows are measured.
+                first = next(file.iter_batches(64, columns=names, use_threads=False), None)
+                rows = max(block_bytes * 64 // max(first.nbytes, 512), 1) if first else 1
+                for batch in file.iter_batches(rows, columns=names, use_threads=False):
+                    arrays = {at: _plain(batch.column(self.names[at])) for at in columns}
+                    place = lambda row, done=done: f"{self.path}, row {done + row + 1}"  # noqa: E731
+                    done += len(batch)
+                    yield arrays, place, size * done // total
+            except (pa.ArrowException, OSError, KeyError) as error:
+                raise self._damaged(error) from None
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    as_text = str(array.type) in ("large_string", "string_view", "null")
+    return array.cast(pa.string()) if as_text else array
+
+
+File = TextFile | ParquetFile
+
+
+@dataclass
+class Cells:
+    """Some rows of one column."""
+
+    values: pa.Array
+    name: str
+    #: `None` in Parquet.
+    delimiter: str | None
+    place: Callable[[int], str]
+
+    def error(self, at: int, cause: str) -> InputError:
+        value = self.values[at].as_py()
+        shown = "an empty cell" if value in (None, "") else repr(str(value)[:80])
+        return InputError(f"{self.place(at)}: {shown} in column {self.name} {cause}")
+
+    def holding(self, values: pa.Array) -> "Cells":
+        return dataclasses.replace(self, values=values)
+
+
+Batch = dict[int, Cells]
+
+
+class Table:
+    """Columns are counted as in the first file. The others are matched to it by name."""
+
+    def __init__(self, source: Path, reading: Reading, refs: list[Ref], context: Context) -> None:
+        self.source, self.reading, self.context = source, reading, context
+        self.paths = find_files(source)
+        self.notes: dict[str, None] = {}
+        self.wanted = [
+            ref for ref in refs if isinstance(ref, str) and not re.search(r"^\d+$|[*?]", ref)
+        ]
+        opened = (self._open(path, None) for path in self.paths)
+        first = next((file for file in opened if file.width), None)
+        if first is None:
+            raise InputError(f"{source}: it is empty. Check the path.")
+        self.first: File = first
+        self.names = first.names or [f"column{at + 1}" for at in range(first.width)]
+        if len(self.paths) > 1:
+            self.note(
+                f"{len(self.paths):,} files, from {self.paths[0].name} to {self.paths[-1].name}"
+            )
+        if isinstance(first, TextFile):
+            self.note(first.dialect.describe())
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    def _open(self, path: Path, like: File | None) -> File:
+        with path.open("rb") as file:
+            if file.read(4) == b"PAR1" or path.suffix.lower() in (".parquet", ".pq"):
+                return ParquetFile(path)
+        if like is None:
+            return TextFile(path, self.reading, self.wanted)
+        if like.names is not None:
+            wanted = self.wanted or [name for name in like.names if loose(name)]
+            return TextFile(path, self.reading, wanted, like)
+        return TextFile(path, dataclasses.replace(self.reading, header=False), [], like)
+
+    def named_columns(self) -> list[int]:
+        return [at for at, name in enumerate(self.names) if not _INDEX_NAME.fullmatch(name)]
+
+    def column(self, ref: Ref) -> int:
+        found = _find(self.names, ref) if isinstance(ref, str) else []
+        if not found and str(ref).isdigit() and 1 <= int(ref) <= len(self.names):
+            return int(ref) - 1
+        if len(found) == 1:
+            return found[0]
+        cause = f"{len(found)} columns are named" if found else "there is no column"
+        there = ", ".join(self.names[:30]) + ", ..." * (len(self.names) > 30)
+        there = (
+            f"It has: {there}"
+            if self.first.names
+            else f"It has no header, {len(self.names)} columns"
+        )
+        raise InputError(
+            f"{self.first.path}: {cause} {ref!r}. {there}. Give a name, or a position from 1."
+        )
+
+    def columns(self, refs: list[Ref]) -> list[int]:
+        """As `column`, and `f_*` stands for every name that it matches."""
+        found: list[int] = []
+        for ref in refs:
+            is_pattern = isinstance(ref, str) and ref not in self.names and re.search("[*?]", ref)
+            matches = [
+                at
+                for at in (self.named_columns() if is_pattern else [])
+                if fnmatch.fnmatchcase(self.names[at].casefold(), str(ref).casefold())
+            ]
+            found += matches or [self.column(ref)]
+        return found
+
+    def sample(self, column: int) -> pa.Array:
+        return self.first.sample(column)
+
+    def batches(self, columns: list[int], label: str = "reading") -> Iterator[Batch]:
+        """The next batch is read while the caller works on this one."""
+        source = self._batches(sorted(set(columns)), label)
+        with ThreadPoolExecutor(1) as thread:
+            ahead = thread.submit(next, source, None)
+            try:
+                while (batch := ahead.result()) is not None:
+                    ahead = thread.submit(next, source, None)
+                    yield batch
+            finally:
+                thread.submit(source.close)
+
+    def _batches(self, columns: list[int], label: str) -> Any:
+        sizes = [path.stat().st_size for path in self.paths]
+        comments = 0
+        with bar(f"{label} {self.source.name}", sum(sizes), "B") as progress:
+            for path, size in zip(self.paths, sizes, strict=True):
+                file = self.first if path == self.first.path else self._open(path, self.first)
+                done, own = 0, self._match(file, columns) if file.width else {}
+                blocks: Any = file.read([*own.values()], piece_bytes(self.context)) if own else []
+                for arrays, place, position in blocks:
+                    yield {
+                        at: Cells(arrays[own[at]], repr(self.names[at]), file.delimiter, place)
+                        for at in columns
+                    }
+                    progress.update(position - done)
+                    done = position
+                progress.update(size - done)
+                self.notes |= file.notes
+                comments += file.comment_lines
+        if comments:
+            self.note(f"skipped {comments:,} comment lines")
+
+    def _match(self, file: File, columns: list[int]) -> dict[int, int]:
+        if (file.names, file.width) == (self.first.names, self.first.width):
+            return {at: at for at in columns}
+        found = {at: _find(file.names or [], self.names[at]) for at in columns}
+        lacking = [self.names[at] for at in columns if len(found[at]) != 1]
+        if not lacking:
+            return {at: found[at][0] for at in columns}
+        cause = f"no column {lacking[0]!r}" if file.names else "no header"
+        raise InputError(
+            f"{file.path}: has {cause if self.first.names else f'{file.width} columns'}, unlike "
+            f"{self.first.path.name}. The files of one table must agree: name one file or a "
+            "narrower glob, or describe several tables in a TOML file."
+        )
+
+    def cell(self, column: int, row: int) -> tuple[Cells, int]:
+        """Reads up to a row again, to report on it."""
+        for batch in self.batches([column], "finding the line in"):
+            if row < len(batch[column].values):
+                return batch[column], row
+            row -= len(batch[column].values)
+        raise DamagedError(f"{self.source}: changed while it was being read. Try again.")
+
+
+def _find(names: list[str], name: str) -> list[int]:
+    for fold in (str, str.casefold, loose):
+        found = [at for at, other in enumerate(names) if fold(other) == fold(name)]
+        if found:
+            return found
+    return []
