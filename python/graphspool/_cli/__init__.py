@@ -9,9 +9,9 @@ from typing import Any
 
 from .._core import __version__
 from .._errors import Error
-from . import clean, derive, doctor, import_, info, spool, verify
+from . import clean, derive, doctor, import_, info, predict, spool, train, verify
 
-COMMANDS = (import_, derive, info, verify, spool, doctor, clean)
+COMMANDS = (import_, derive, info, verify, train, predict, spool, doctor, clean)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

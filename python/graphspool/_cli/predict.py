@@ -1,0 +1,64 @@
+"""`graphspool predict`: write a trained model's answers."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from .._errors import InputError
+from .._training import outputs
+from .._training.startup import load_frameworks, open_store
+from .common import add_json, add_memory, add_scratch
+from .train import COUNT, fanout
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "predict",
+        help="write classes, scores or embeddings from a trained model",
+        description="OUT's ending chooses the format: .npy (with the ids in a second file), "
+        ".parquet, or .npz for a submission to OGB.",
+    )
+    add = parser.add_argument
+    add("store", type=Path, metavar="STORE")
+    add("out", type=Path, metavar="OUT")
+    add("--run", type=Path, dest="folder", metavar="RUN", help="default: the store's latest run")
+    add("--split", metavar="NAME", help="default: all nodes; test-dev for a submission")
+    add("--output", choices=outputs.KINDS, default="classes")
+    add("--dtype", choices=["float32", "float16"], default="float32", help="of scores, embeddings")
+    add("--exact", action="store_true", help="use all neighbours, one layer of the graph at a time")
+    add("--fanout", type=fanout, metavar="N,N", help="default: the run's --eval-fanout")
+    add("--batch-size", type=COUNT, metavar="N", help="default: the run's --eval-batch-size")
+    add("--device", help="such as cpu or cuda:1; default: a GPU if there is one")
+    add_memory(parser)
+    add_scratch(parser)
+    add("--force", action="store_true", help="replace OUT if it exists")
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.exact and (args.fanout or args.batch_size):
+        raise InputError("--exact samples nothing. Leave out --fanout and --batch-size.")
+    outputs.check(args.out, args.output, args.force)
+    graph = open_store(args)
+    load_frameworks(lightning=False)
+    from .._training import predict, runs
+
+    saved = runs.load(args.folder or runs.latest(args.store, None, runs.BEST), runs.BEST)
+    request = predict.Request(
+        out=args.out,
+        split=args.split or ("test-dev" if args.out.suffix == ".npz" else None),
+        output=args.output,
+        dtype=args.dtype,
+        exact=args.exact,
+        fanout=args.fanout,
+        batch_size=args.batch_size,
+        device=args.device,
+    )
+    result = predict.predict(graph, saved, request)
+    if args.json:
+        print(json.dumps(result))
+        return
+    print(f"{args.output} of {result['rows']:,} nodes: {', '.join(result['files'])}")
+    if result["accuracy"] is not None:
+        print(f"accuracy: {result['accuracy']:.4f}")

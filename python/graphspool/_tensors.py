@@ -1,0 +1,12 @@
+"""From numpy to torch, without a copy."""
+
+import numpy as np
+import torch
+
+from ._dtypes import is_bfloat16
+
+
+def to_tensor(rows: np.ndarray) -> torch.Tensor:
+    if is_bfloat16(rows.dtype):
+        return torch.from_numpy(rows.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(rows)

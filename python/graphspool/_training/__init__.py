@@ -1,0 +1,1 @@
+"""What `graphspool train` and `graphspool predict` run."""

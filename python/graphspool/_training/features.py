@@ -1,0 +1,50 @@
+"""The graph that the MAG240M baselines expect: edges both ways, and features on every type."""
+
+import fcntl
+import os
+import sys
+from pathlib import Path
+
+import graphspool
+
+from .._errors import InputError
+from .settings import RELATIONAL
+from .task import FEATURE_NAMES
+
+
+def prepare(graph: graphspool.Graph, store: Path, model: str, memory: str | None) -> bool:
+    """Give each type that lacks features the mean of its neighbours'. True if there were any."""
+    directions = {relation[::2] for relation in graph.relations}
+    one_way = [r for r in graph.relations if r[::-2] not in directions]
+    if one_way and model != "mlp":
+        raise InputError(
+            f"{store}: has {one_way[0]} in one direction only, and the preset's models use both. "
+            "Import it again with --undirected."
+        )
+    if model not in RELATIONAL or _next_step(graph) is None:
+        return False
+    # Ranks and jobs that start together must derive each column once.
+    lock = os.open(store.resolve().parent, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print("Waiting for another process to derive the features...", file=sys.stderr)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        while step := _next_step(graphspool.open(store, memory=memory)):
+            (source, _, target), column = step
+            print(
+                f"Deriving each {target}'s {column}: the mean over its {source}s.", file=sys.stderr
+            )
+            graphspool.derive(store, "mean", column, of=target, over=step[0], memory=memory)
+    finally:
+        os.close(lock)
+    return True
+
+
+def _next_step(graph: graphspool.Graph) -> tuple[tuple[str, str, str], str] | None:
+    """A relation from a type that has features to one that has none, and the features' name."""
+    has = {
+        k: [name for name in FEATURE_NAMES if name in graph.columns(k)] for k in graph.node_types
+    }
+    return next(((r, has[r[0]][0]) for r in graph.relations if has[r[0]] and not has[r[2]]), None)

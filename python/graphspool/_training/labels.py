@@ -1,0 +1,89 @@
+"""The nodes of each split that have a label. NaN means unlabelled, and a negative number hidden."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._dtypes import to_numbers
+from .._errors import InputError
+
+if TYPE_CHECKING:
+    from .. import Graph
+
+SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
+#: Above this, a column is more likely ids or amounts than classes.
+MAX_CLASSES = 1 << 20
+_CHUNK_ROWS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Labelled:
+    ids: np.ndarray
+    classes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: np.ndarray) -> Labelled:
+        return Labelled(self.ids[rows], self.classes[rows])
+
+
+def read_splits(graph: Graph, node_type: str, label: str) -> tuple[dict[str, Labelled], list[str]]:
+    """The splits among train, val and test that have labelled nodes, and notes for the user."""
+    there, notes = graph.splits(node_type), []
+    if there and "train" not in there:
+        raise InputError(
+            f"there is no split named 'train', only: {', '.join(there)}. Import the graph with one."
+        )
+    splits = {} if there else _random_splits(graph, node_type, label)
+    if not there:
+        notes.append(
+            "The store has no splits: using a fixed random 80/10/10 of the labelled nodes."
+        )
+    for stage, names in SPLIT_NAMES.items():
+        if name := next((name for name in names if name in there), None):
+            ids = np.asarray(graph.split(name, node_type), np.int64)
+            splits[stage] = labelled(graph, node_type, label, ids)
+            if skipped := len(ids) - len(splits[stage]):
+                notes.append(f"{skipped:,} of {len(ids):,} {name} nodes have no label: left out.")
+    if not splits["train"]:
+        raise InputError(f"no training node has a label in {label!r}. Check --label and the split.")
+    return {stage: nodes for stage, nodes in splits.items() if nodes}, notes
+
+
+def labelled(graph: Graph, node_type: str, label: str, ids: np.ndarray) -> Labelled:
+    column = graph.column(label, node_type)
+    if any(length != 1 for length in column.shape[1:]):
+        raise InputError(
+            f"column {label!r} has shape {tuple(column.shape)}, but these models take one class "
+            "number a node. Choose another column with --label."
+        )
+    values = to_numbers(column[ids]).reshape(len(ids)).astype(np.float64)
+    known = values >= 0
+    values = values[known]
+    if (odd := values[(values != np.floor(values)) | (values >= MAX_CLASSES)]).size:
+        raise InputError(
+            f"column {label!r} holds {odd[0]:g}, which is no class number: those are whole, and "
+            "count from 0. Choose another column with --label."
+        )
+    return Labelled(ids[known], values.astype(np.int64))
+
+
+def _random_splits(graph: Graph, node_type: str, label: str) -> dict[str, Labelled]:
+    count = graph.num_nodes(node_type)
+    parts = [
+        labelled(graph, node_type, label, np.arange(start, min(start + _CHUNK_ROWS, count)))
+        for start in range(0, max(count, 1), _CHUNK_ROWS)
+    ]
+    every = Labelled(*map(np.concatenate, zip(*((p.ids, p.classes) for p in parts), strict=True)))
+    # The legacy generator's stream is frozen, so a resumed run has the same split on any numpy.
+    order, tenth = np.random.RandomState(0).permutation(len(every)), len(every) // 10
+    val, test, train = np.split(order, [tenth, 2 * tenth])
+    return {
+        "train": every[np.sort(train)],
+        "val": every[np.sort(val)],
+        "test": every[np.sort(test)],
+    }

@@ -1,0 +1,199 @@
+"""A trained model's answers for many nodes, by sampling or layer by layer."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import _progress
+from .._errors import InputError
+from .._original_ids import KIND
+from .._tensors import to_tensor
+from ..inference import layerwise
+from ..pyg import NeighborLoader
+from . import outputs
+from .batches import inputs, join, loader_arguments
+from .labels import labelled
+from .models import Block, Network, Rows
+from .runs import Saved
+from .task import Task, check_fits
+
+if TYPE_CHECKING:
+    from .. import Graph
+
+_CHUNK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Request:
+    out: Path
+    #: None is all nodes.
+    split: str | None
+    output: str
+    dtype: str
+    exact: bool
+    fanout: tuple[int, ...] | None
+    batch_size: int | None
+    device: str | None
+
+
+def predict(graph: Graph, saved: Saved, request: Request) -> dict[str, Any]:
+    task, settings = saved.task, saved.settings
+    check_fits(task, graph)
+    if not saved.best:
+        raise InputError(f"{saved.path}: was saved before the first epoch ended. Resume the run.")
+    if request.fanout and len(request.fanout) != len(settings.fanout):
+        raise InputError(f"--fanout needs {len(settings.fanout)} numbers, one for each layer.")
+    kind = task.node_type
+    if request.split is None:
+        ids = np.arange(graph.num_nodes(kind))
+    else:
+        ids = np.asarray(graph.split(request.split, kind), np.int64)
+
+    device = _device(request.device)
+    network = Network(task, settings)
+    network.load_state_dict(saved.best["weights"])
+    network.to(device).eval()
+    if request.exact:
+        embeddings = _exact(graph, task, network, ids, request.out.parent, device)
+    else:
+        embeddings = _sampled(graph, saved, network, ids, request, device)
+
+    scored = request.split is not None and task.label in graph.columns(kind)
+    classes: list[np.ndarray] = []
+
+    def rows() -> Iterator[np.ndarray]:
+        with _progress.bar("predicting", len(ids), "node") as bar:
+            for hidden in embeddings:
+                logits = network.head(hidden)
+                best = logits.argmax(1).cpu().numpy()
+                if scored:
+                    classes.append(best)
+                bar.update(len(hidden))
+                if request.output == "classes":
+                    yield best
+                else:
+                    yield (
+                        (logits.softmax(1) if request.output == "scores" else hidden).cpu().numpy()
+                    )
+
+    width = {"classes": (), "scores": (task.classes,), "embeddings": (settings.hidden,)}
+    with torch.no_grad(), closing(embeddings):  # type: ignore[type-var]
+        outputs.write(
+            request.out,
+            request.output,
+            np.dtype(np.int64 if request.output == "classes" else request.dtype),
+            (len(ids), *width[request.output]),
+            rows(),
+            lambda start, stop: _original_ids(graph, kind, ids[start:stop]),
+        )
+    return {
+        "rows": len(ids),
+        "files": [str(path) for path in outputs.files(request.out)],
+        "accuracy": _accuracy(graph, task, ids, np.concatenate(classes)) if classes else None,
+        "checkpoint": str(saved.path),
+    }
+
+
+def _original_ids(graph: Graph, kind: str, ids: np.ndarray) -> np.ndarray:
+    """Only tables give nodes other ids than their positions."""
+    has_own = kind in graph.attributes.get(KIND, ())
+    return graph.original_ids(ids, kind) if has_own else ids
+
+
+def _device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(
+            f"--device {name}: {str(error).splitlines()[0]} Try --device cpu."
+        ) from None
+    return device
+
+
+def _sampled(
+    graph: Graph,
+    saved: Saved,
+    network: Network,
+    ids: np.ndarray,
+    request: Request,
+    device: torch.device,
+) -> Iterator[Tensor]:
+    settings = replace(saved.settings, eval_fanout=request.fanout or saved.settings.eval_fanout)
+    arguments = loader_arguments(graph, saved.task, settings, ids, training=False)
+    if request.batch_size:
+        arguments["batch_size"] = request.batch_size
+    for batch in NeighborLoader(graph, epochs=1, **arguments):
+        yield network.embed(*inputs(batch.to(device), saved.task))
+
+
+def _exact(
+    graph: Graph, task: Task, network: Network, ids: np.ndarray, beside: Path, device: torch.device
+) -> Iterator[Tensor]:
+    x = {kind: _Features(graph, task, kind) for kind in task.features}
+    steps = [_Step(network, layer, task, graph.typed) for layer in network.layers]
+    beside.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".layers-", dir=beside) as work:
+        last = layerwise(
+            graph,
+            steps,
+            Path(work) / "layers",
+            x=x if graph.typed else x[task.node_type],
+            relations=task.relations if graph.typed else None,
+            device=device,
+        )
+        rows = last[task.node_type] if graph.typed else last
+        for start in range(0, len(ids), _CHUNK_ROWS):
+            yield torch.from_numpy(rows[ids[start : start + _CHUNK_ROWS]]).to(device)
+
+
+class _Features:
+    """The encoder's input for one type, as an array."""
+
+    def __init__(self, graph: Graph, task: Task, kind: str) -> None:
+        self.task = task
+        self.columns = [graph.column(name, kind) for name in task.features[kind]]
+        count = graph.num_nodes(kind)
+        self.shape = (count,) if task.learns_rows else (count, task.widths[kind])
+        self.dtype = np.dtype(np.int64 if task.learns_rows else np.float32)
+
+    def __getitem__(self, ids: np.ndarray) -> np.ndarray:
+        rows = [to_tensor(column[ids]) for column in self.columns]
+        return join(self.task, torch.from_numpy(ids), rows).numpy()
+
+
+@dataclass(frozen=True)
+class _Step:
+    """One of the network's layers, as `layerwise` calls it."""
+
+    network: Network
+    layer: torch.nn.Module
+    task: Task
+    typed: bool
+
+    def __call__(self, x: Any, edge_index: Any, num_targets: Any) -> Any:
+        if self.typed:
+            out = self._run(x, Block(edge_index, num_targets))
+            last = self.layer is self.network.layers[-1]
+            return {self.task.node_type: out[self.task.node_type]} if last else out
+        kind, edges = self.task.node_type, dict.fromkeys(self.task.relations, edge_index)
+        return self._run({kind: x}, Block(edges, {kind: num_targets}))[kind]
+
+    def _run(self, x: Rows, block: Block) -> Rows:
+        if self.layer is self.network.layers[0]:
+            x = {kind: self.network.encoder(kind, rows) for kind, rows in x.items()}
+        return self.layer(x, block)
+
+
+def _accuracy(graph: Graph, task: Task, ids: np.ndarray, classes: np.ndarray) -> float | None:
+    known = labelled(graph, task.node_type, task.label, ids)
+    return float(np.mean(classes[np.isin(ids, known.ids)] == known.classes)) if known else None

@@ -1,0 +1,87 @@
+"""A run's folder, and the checkpoints in it."""
+
+import itertools
+import pickle
+import re
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .._errors import DamagedError, ExistsError, MissingError
+from .settings import Settings
+from .task import Task
+
+#: The weights with the best validation score, for `predict`.
+BEST = "best.ckpt"
+#: Lightning's whole state, for `--resume`.
+LAST = "last.ckpt"
+RESULT = "result.json"
+RUNS = Path("runs")
+
+
+@dataclass(frozen=True)
+class Saved:
+    path: Path
+    task: Task
+    settings: Settings
+    best: dict[str, Any]
+
+
+def create(out: Path | None, store: Path, model: str, resuming: bool) -> Path:
+    """`out`, or a new folder under `runs/`."""
+    if out is not None:
+        if not resuming and any((out / name).exists() for name in (BEST, LAST)):
+            raise ExistsError(f"{out}: holds a run. Continue it with --resume, or change --out.")
+        out.mkdir(parents=True, exist_ok=True)
+        return out
+    for number in itertools.count(1):
+        folder = RUNS / f"{_stem(store)}-{model}-{number}"
+        try:
+            folder.mkdir(parents=True)
+            return folder
+        except FileExistsError:
+            continue
+    raise AssertionError("unreachable")
+
+
+def latest(store: Path, model: str | None, name: str) -> Path:
+    """The newest checkpoint `name` among the runs of `store` that `create` has named."""
+    pattern = re.compile(rf"{re.escape(_stem(store))}-{model or '[a-z]+'}-\d+")
+    found = [path for path in RUNS.glob(f"*/{name}") if pattern.fullmatch(path.parent.name)]
+    if not found:
+        raise MissingError(
+            f"{RUNS.absolute()}: no {name} from training on {store}. "
+            "Name the run's folder, or train first."
+        )
+    return max(found, key=lambda path: path.stat().st_mtime_ns)
+
+
+def load(path: Path, name: str) -> Saved:
+    """Read a checkpoint, or the one called `name` in a run's folder."""
+    path = path / name if path.is_dir() else path
+    if not path.exists():
+        raise MissingError(f"{path}: not found. Check the path, and that training got that far.")
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch does not check the checksums that it wrote
+            if archive.testzip() is not None:
+                raise ValueError("wrong checksum")
+        saved = torch.load(path, map_location="cpu", weights_only=True)["graphspool"]
+        return Saved(path, Task(**saved["task"]), Settings(**saved["settings"]), saved["best"])
+    except (
+        zipfile.BadZipFile,
+        pickle.PickleError,
+        RuntimeError,
+        ValueError,
+        LookupError,
+        TypeError,
+    ):
+        raise DamagedError(
+            f"{path}: damaged, or not a checkpoint of `graphspool train`. Use another."
+        ) from None
+
+
+def _stem(store: Path) -> str:
+    return store.resolve().stem

@@ -1,0 +1,45 @@
+"""What both commands do first."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+import warnings
+
+import graphspool
+
+from .._errors import Error
+
+#: Advice to the author of a training script, who here is not the user.
+_NOT_FOR_USERS = (
+    "`torch.jit.script` is deprecated",
+    "`isinstance\\(treespec, LeafSpec\\)` is deprecated",
+    "The number of training batches",
+    "GPU available but not used",
+    "The `srun` command is available",
+    "Total length of `list` across ranks is zero",
+)
+
+
+def open_store(args: argparse.Namespace) -> graphspool.Graph:
+    return graphspool.open(args.store, memory=args.memory, scratch=args.scratch)
+
+
+def load_frameworks(lightning: bool = True) -> None:
+    """Import them, which takes seconds, or say what to install."""
+    if "torch_geometric" not in sys.modules and os.environ.get("LOCAL_RANK", "0") == "0":
+        print("Loading PyTorch...", file=sys.stderr)
+    # torch's idle threads would otherwise spin on the cores that sample the next batches.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    for message in _NOT_FOR_USERS:
+        warnings.filterwarnings("ignore", message)
+    try:
+        for name in ["torch", "torch_geometric", *["lightning"] * lightning]:
+            importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise Error(f"this needs {error.name}: pip install 'graphspool[train]'") from None
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
