@@ -23,17 +23,19 @@ pub fn gather(
     if out.is_empty() {
         return;
     }
-    let stream = out.len() >= STREAM_FROM_BYTES && width >= LINE_BYTES;
+    // Only whole lines are streamed, and a short row that straddles them has few.
+    let lines = width >= 8 * LINE_BYTES || width.is_multiple_of(LINE_BYTES);
+    let stream = out.len() >= STREAM_FROM_BYTES && lines;
     let copy = |(out, slots): (&mut [u8], &[u64])| {
         let rows = Rows { hot, cold, slots };
         // A constant width turns each copy into one move.
         match width {
-            1 => rows.copy(out, 1, <[u8]>::copy_from_slice),
-            4 => rows.copy(out, 4, <[u8]>::copy_from_slice),
-            8 => rows.copy(out, 8, <[u8]>::copy_from_slice),
-            16 => rows.copy(out, 16, <[u8]>::copy_from_slice),
-            _ if stream && streaming::fits(out, width) => streaming::copy(&rows, out, width),
-            _ => rows.copy(out, width, <[u8]>::copy_from_slice),
+            1 => rows.copy(out, 1),
+            4 => rows.copy(out, 4),
+            8 => rows.copy(out, 8),
+            16 => rows.copy(out, 16),
+            _ if stream && streaming::copy(&rows, out, width) => {}
+            _ => rows.copy(out, width),
         }
     };
     let chunk_rows = (CHUNK_BYTES / width.max(LINE_BYTES)).max(1).next_multiple_of(16);
@@ -63,14 +65,14 @@ impl Rows<'_> {
     }
 
     #[inline(always)]
-    fn copy(&self, out: &mut [u8], width: usize, mut copy_row: impl FnMut(&mut [u8], &[u8])) {
+    fn copy(&self, out: &mut [u8], width: usize) {
         let ahead = (2048 / width).clamp(2, 32);
         for (at, out) in out.chunks_exact_mut(width).enumerate() {
             if let Some(&slot) = self.slots.get(at + ahead) {
                 let row = self.get(slot, width);
                 (0..width.min(2048)).step_by(LINE_BYTES).for_each(|at| prefetch(row, at));
             }
-            copy_row(out, self.get(self.slots[at], width));
+            out.copy_from_slice(self.get(self.slots[at], width));
         }
     }
 }
@@ -78,35 +80,54 @@ impl Rows<'_> {
 /// Stores that skip the read which an ordinary store makes of its cache line.
 #[cfg(target_arch = "x86_64")]
 mod streaming {
-    use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    use std::arch::x86_64::{_mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
 
-    pub fn fits(out: &[u8], width: usize) -> bool {
-        width.is_multiple_of(16) && out.as_ptr().addr().is_multiple_of(16)
+    use super::{LINE_BYTES, Rows, prefetch};
+
+    /// Returns false, having done nothing, on a processor without AVX.
+    pub fn copy(rows: &Rows, out: &mut [u8], width: usize) -> bool {
+        let able = is_x86_feature_detected!("avx");
+        if able {
+            // SAFETY: checked just above.
+            unsafe { copy_with_avx(rows, out, width) }
+        }
+        able
     }
 
-    pub fn copy(rows: &super::Rows, out: &mut [u8], width: usize) {
-        assert!(fits(out, width));
-        rows.copy(out, width, |out, row| {
-            for (to, from) in out.as_chunks_mut::<16>().0.iter_mut().zip(row.as_chunks::<16>().0) {
-                // SAFETY: both are 16 bytes long, `to` is aligned, and the fence below follows.
+    #[target_feature(enable = "avx")]
+    fn copy_with_avx(rows: &Rows, out: &mut [u8], width: usize) {
+        let ahead = (3072 / width).max(1);
+        for (at, out) in out.chunks_exact_mut(width).enumerate() {
+            let row = rows.get(rows.slots[at], width);
+            let soon = rows.slots.get(at + ahead).map_or(row, |&slot| rows.get(slot, width));
+            let head = out.as_ptr().align_offset(LINE_BYTES).min(width);
+            let (lines, tail) = out[head..].as_chunks_mut::<LINE_BYTES>();
+            let (sources, last) = row[head..].as_chunks::<LINE_BYTES>();
+            for (line, (to, from)) in lines.iter_mut().zip(sources).enumerate() {
+                // One prefetch for each line copied is a quarter faster than a row's worth at once.
+                prefetch(soon, line * LINE_BYTES);
+                // SAFETY: both are 64 bytes long, `to` is aligned, and the fence below follows.
                 unsafe {
-                    _mm_stream_si128(to.as_mut_ptr().cast(), _mm_loadu_si128(from.as_ptr().cast()))
+                    let halves = [0, 32].map(|at| _mm256_loadu_si256(from[at..].as_ptr().cast()));
+                    _mm256_stream_si256(to.as_mut_ptr().cast(), halves[0]);
+                    _mm256_stream_si256(to[32..].as_mut_ptr().cast(), halves[1]);
                 }
             }
-        });
-        // SAFETY: every x86-64 processor has it.
-        unsafe { _mm_sfence() }
+            if head > 0 || !tail.is_empty() {
+                prefetch(soon, width - LINE_BYTES);
+                prefetch(soon, width - 1);
+                tail.copy_from_slice(last);
+                out[..head].copy_from_slice(&row[..head]);
+            }
+        }
+        _mm_sfence();
     }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
 mod streaming {
-    pub fn fits(_: &[u8], _: usize) -> bool {
-        true
-    }
-
-    pub fn copy(rows: &super::Rows, out: &mut [u8], width: usize) {
-        rows.copy(out, width, <[u8]>::copy_from_slice);
+    pub fn copy(_: &super::Rows, _: &mut [u8], _: usize) -> bool {
+        false
     }
 }
 
@@ -120,9 +141,15 @@ mod tests {
     fn every_path_gives_the_plain_bytes() {
         let threads = thread_pool(3).unwrap();
         let mut random = Random::new(&[1]);
-        for (width, count) in
-            [(1, 99), (3, 70_000), (8, 70_000), (16, 5), (100, 170_000), (1536, 12_000)]
-        {
+        for (width, count) in [
+            (1, 99),
+            (3, 70_000),
+            (8, 70_000),
+            (16, 5),
+            (100, 170_000),
+            (1536, 12_000),
+            (1757, 10_000),
+        ] {
             let table: Vec<u8> = (0..500 * width).map(|_| random.bits() as u8).collect();
             let slots: Vec<u64> = (0..count).map(|_| random.below(500)).collect();
             let rows: Vec<_> =

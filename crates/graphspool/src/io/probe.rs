@@ -30,7 +30,9 @@ impl Rates {
 pub fn measure_reads(io: &Io, file: &Arc<DataFile>, time: Duration) -> Result<Rates> {
     let size = file.stamp()?.bytes;
     let mut reader = Reader::new(io, Reader::ARENA_BYTES);
-    let mut random = Random::new(&[size]);
+    // Other places each time, or a cache below this machine would answer.
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let mut random = Random::new(&[now.as_nanos() as u64]);
     let mut spans_per_s = |bytes: u64, in_order: bool| {
         let (started, mut count, places) = (Instant::now(), 0u64, size / bytes);
         let first = random.below(places);
