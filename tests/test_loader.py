@@ -248,7 +248,7 @@ def test_a_data_object_gives_what_its_store_gives(store):
 def test_columns_choose_what_is_loaded(store):
     batch = next(iter(NeighborLoader(store, [2], batch_size=3, columns=["y"])))
     assert (batch.x, batch.y.shape) == (None, batch.n_id.shape)
-    with pytest.raises(ValueError, match="unknown column 'z'. There are: 'x', 'y'"):
+    with pytest.raises(ValueError, match=r"unknown column 'z'\. There are: 'x', 'y'"):
         NeighborLoader(store, [2], columns=["z"])
     with pytest.raises(IndexError, match="input_nodes: the id 30000 is out of range"):
         NeighborLoader(store, [2], torch.tensor([1, 30_000]))

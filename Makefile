@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := build/demo
+SOURCES := $(shell find crates -name '*.rs' -o -name Cargo.toml) Cargo.toml
+
+.PHONY: setup demo test lint wheel bench
+
+setup: .venv/.built
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade pip
+
+.venv/.built: pyproject.toml $(SOURCES) | $(BIN)/pip
+	$(BIN)/pip install --editable '.[train,tables]' --group test
+	touch $@
+
+demo: setup
+	rm -rf $(DEMO)
+	$(BIN)/python examples/demo_graph.py $(DEMO)/arrays
+	$(BIN)/graphspool import $(DEMO)/arrays $(DEMO)/graph.gs --undirected
+	$(BIN)/graphspool train $(DEMO)/graph.gs --model sage --epochs 5
+
+test: setup
+	cargo test --quiet --package graphspool
+	$(BIN)/python -m pytest
+
+lint: setup
+	$(BIN)/pip install --quiet --group lint
+	cargo fmt --check
+	PYO3_PYTHON=$(CURDIR)/$(BIN)/python cargo clippy --quiet --all-targets -- --deny warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+wheel: | $(BIN)/pip
+	$(BIN)/pip wheel --no-deps --wheel-dir dist .
+
+# The peers come from conda-forge, through micromamba: PyG from pip has no neighbour sampler.
+.envs/pyg:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge \
+		python=3.11 pyg-lib pytorch_geometric pytorch_sparse pytorch-cpu
+
+.envs/dgl:
+	CONDA_OVERRIDE_CUDA=12.0 micromamba create --quiet --yes --prefix $(CURDIR)/$@ \
+		--channel conda-forge python=3.11 dgl=2.3.0 psutil pandas pydantic pyyaml
+	$@/bin/python -m pip install --quiet --no-deps torchdata==0.7.1
+
+# For example: make bench BENCH='--runs 1 --dir /mnt/ssd cite sampling'
+bench: setup | .envs/pyg .envs/dgl
+	$(BIN)/python benchmarks/run.py $(BENCH)

@@ -1,0 +1,207 @@
+"""Reproduce the loaders' figures in docs/performance.md.
+
+    python run.py [--dir DIR] [--runs 3] [SUITE ...]
+
+It needs `fio`, 24 GiB of memory for the peers, and 50 GB of disk. The graphs stay in DIR for the
+next time. Each run's own figures go to stderr, and the ratios of their medians to stdout.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ENVS = HERE.parent / ".envs"
+SCALES = {"cite": "0.1", "flat": "0.1", "trade": "1"}
+EPOCH = {"cite": 109, "flat": 65}
+MEMORY = {"cite": "4GiB", "flat": "2GiB"}
+RAM = {"cite": 5, "flat": 3}
+Figures = dict[str, float]
+
+
+class Bench:
+    def __init__(self, folder: Path, runs: int) -> None:
+        self.folder, self.runs = folder.resolve(), runs
+        self.known: dict[str, Figures] = {}
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def call(self, *line: object) -> str:
+        words = list(map(str, line))
+        done = subprocess.run(words, cwd=self.folder, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"{' '.join(words)} failed:\n{done.stderr[-2000:]}")
+        return done.stdout
+
+    def graph(self, name: str) -> str:
+        if not (self.folder / name).exists():
+            self.call(sys.executable, HERE / "make_graph.py", name, "new", "--scale", SCALES[name])
+            (self.folder / "new").rename(self.folder / name)
+        return name
+
+    def store(self, name: str) -> str:
+        if not (self.folder / f"{name}.gs").exists():
+            self.call(*importing(self.graph(name), f"{name}.gs"))
+        return f"{name}.gs"
+
+    def race(self, contender: str, graph: str, options: str) -> Figures:
+        """The median of each figure. A race that two suites need is run once."""
+        peer = "dgl" if contender.startswith("graphbolt") else "pyg"
+        python = os.environ.get(f"{peer.upper()}_PYTHON", ENVS / peer / "bin/python")
+        if contender.startswith("graphspool"):
+            python = sys.executable
+            options += "" if "--store" in options else f" --store {self.store(graph)}"
+        key = f"{contender} {self.graph(graph)} {options}"
+        if key not in self.known:
+            runs = []
+            for _ in range(self.runs):
+                runs.append(json.loads(self.call(python, HERE / "race.py", *key.split())))
+                print(key, runs[-1], file=sys.stderr, flush=True)
+            names = set(runs[0]) - {"contender"}
+            self.known[key] = {name: statistics.median(of[name] for of in runs) for name in names}
+        return self.known[key]
+
+    def epochs(self, graph: str, count: int, options: str = "") -> Figures:
+        options += f" --memory {MEMORY[graph]} --ram {RAM[graph]} --skip 0"
+        replay = "graphspool-replay" if "--store" in options else "graphspool"
+        return self.race(replay, graph, f"{options} --batches {count * EPOCH[graph]}")
+
+    def peer_s(self, contender: str, graph: str, epochs: int) -> float:
+        """A peer's time for whole epochs, from its start-up and its steady pace."""
+        if contender == "pyg-memmap-random":
+            ram, skip = {"cite": (8, 16), "flat": (4.5, 24)}[graph]
+            tried = [f"--workers 4 --ram {ram} --skip {skip} --batches 8"]
+        else:
+            tried = [f"--workers {n}" for n in ((1, 2) if contender == "pyg-ram" else (1,))]
+        races = [self.race(contender, graph, options) for options in tried]
+        return min(projected_s(race, epochs * EPOCH[graph]) for race in races)
+
+
+def importing(source: str, store: str) -> list[str]:
+    options = ["--undirected", "--no-copy", "--memory", "1GiB"]
+    return [sys.executable, "-m", "graphspool", "import", source, store, *options]
+
+
+def projected_s(race: Figures, batches: int) -> float:
+    return race["first_batch_s"] + batches * race["ms_per_batch"] / 1e3
+
+
+def ratio(what: str, peer: float, own: float, unit: str = "s") -> None:
+    print(f"{what}: {peer / own:.2f}x ({peer:.1f} {unit} against {own:.1f})", flush=True)
+
+
+def imports(bench: Bench) -> None:
+    shutil.rmtree(bench.folder / "cite.gs", ignore_errors=True)
+    line, started = importing(bench.graph("cite"), "cite.gs"), time.perf_counter()
+    child = subprocess.Popen(line, cwd=bench.folder, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0, "the import failed"
+    seconds = time.perf_counter() - started
+    print(f"import of cite within 1GiB: {seconds:.0f} s, peak {usage.ru_maxrss >> 10} MiB")
+
+
+def cite(bench: Bench) -> None:
+    own = bench.epochs("cite", 10)
+    for peer in ("pyg-ram", "pyg-ram-reuse", "pyg-memmap-random"):
+        ratio(f"cite, ten epochs, {peer}", bench.peer_s(peer, "cite", 10), own["total_s"])
+    print(f"cite, peak memory within 4096 MiB: {own['peak_pss_mib']} MiB")
+    (bench.folder / "kept").mkdir(exist_ok=True)
+    options = "--memory 4GiB --ram 5 --scratch kept --skip 0 --batches"
+    bench.race("graphspool", "cite", f"{options} 1")
+    second = bench.race("graphspool", "cite", f"{options} 2")
+    shutil.rmtree(bench.folder / "kept")
+    print(f"cite, first batch of a second run: {second['first_batch_s']} s", flush=True)
+
+
+def sampling(bench: Bench) -> None:
+    for graph in ("cite", "flat"):
+        own = bench.race("graphspool-sample", graph, "--memory 4GiB --batches 500")
+        for peer, options in (("pyg-sample", "--workers 2"), ("graphbolt-sample", "")):
+            pace = bench.race(peer, graph, f"{options} --batches 100")["ms_per_batch"]
+            ratio(f"{graph}, {peer}", pace, own["ms_per_batch"], "ms")
+
+
+def array(bench: Bench) -> None:
+    found = bench.call(sys.executable, HERE / "array_reads.py", f"{bench.graph('cite')}/x.npy")
+    peer, own = json.loads(found).values()
+    print(f"Array: {own / peer:.0%} of fio ({own} rows a second against {peer})", flush=True)
+
+
+def links(bench: Bench) -> None:
+    races = [bench.race("pyg-link", "trade", f"--fanout 30,30 --workers {n}") for n in (0, 2)]
+    peer = min(race["ms_per_batch"] for race in races)
+    for memory, batches in (("4GiB", 200), ("1536MiB", 30)):
+        options = f"--fanout 30,30 --memory {memory} --batches {batches}"
+        own = bench.race("graphspool-link", "trade", options)
+        ratio(f"trade within {memory}, pyg-link", peer, own["ms_per_batch"], "ms")
+
+
+def flat(bench: Bench) -> None:
+    own = bench.epochs("flat", 3)
+    memmap_s = bench.peer_s("pyg-memmap-random", "flat", 3)
+    ratio("flat, three epochs, pyg-memmap-random", memmap_s, own["total_s"])
+    for plan in ("direct", "sweep"):
+        forced = bench.epochs("flat", 3, f"--plan {plan}")
+        ratio(f"flat, three epochs, forced {plan}", forced["total_s"], own["total_s"])
+    print(f"flat, peak scratch: {own['peak_scratch_mib']} MiB", flush=True)
+
+
+def replay(bench: Bench) -> None:
+    for graph in ("cite", "flat"):
+        spool, started = bench.folder / "spool", time.perf_counter()
+        shutil.rmtree(spool, ignore_errors=True)
+        line = ["spool", bench.store(graph), spool, "--epochs", 3, "--memory", MEMORY[graph]]
+        facts = json.loads(bench.call(sys.executable, "-m", "graphspool", *line, "--json"))
+        print(
+            f"{graph}, spool: {facts['bytes'] / 1e9:.1f} GB in {time.perf_counter() - started:.0f} s"
+        )
+        own = bench.epochs(graph, 3, "--store spool")
+        shutil.rmtree(spool)
+        ratio(f"{graph}, replay, pyg-ram", bench.peer_s("pyg-ram", graph, 3), own["total_s"])
+
+
+def slow(bench: Bench) -> None:
+    own = bench.epochs("flat", 3, "--slow-disk")
+    options = "--slow-disk --plan direct --memory 2GiB --ram 3 --skip 1 --batches 5"
+    direct_s = projected_s(bench.race("graphspool", "flat", options), 3 * EPOCH["flat"])
+    ratio("flat on the slow volume, forced direct", direct_s, own["total_s"])
+
+
+def choices(bench: Bench) -> None:
+    """The planner against the forced plans that the other suites do not run."""
+    for graph, epochs, disk, plan in [
+        ("cite", 10, "", "direct"),
+        ("cite", 10, "", "sweep"),
+        ("flat", 3, "--slow-disk", "sweep"),
+    ]:
+        forced = bench.epochs(graph, epochs, f"{disk} --plan {plan}")["total_s"]
+        ratio(f"{graph} {disk} forced {plan}", forced, bench.epochs(graph, epochs, disk)["total_s"])
+
+
+SUITES: dict[str, Callable[[Bench], None]] = {
+    suite.__name__: suite
+    for suite in (imports, cite, sampling, array, links, flat, replay, slow, choices)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Run the benchmarks.")
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
+    parser.add_argument("--dir", type=Path, default=HERE.parent / "build/bench")
+    parser.add_argument("--runs", type=int, default=3)
+    args = parser.parse_args()
+    if unknown := set(args.suites) - set(SUITES):
+        parser.error(f"unknown suites {sorted(unknown)}. There are: {', '.join(SUITES)}")
+    bench = Bench(args.dir, args.runs)
+    for name in args.suites or SUITES:
+        SUITES[name](bench)
+
+
+if __name__ == "__main__":
+    main()
