@@ -14,10 +14,11 @@ import threading
 import time
 from pathlib import Path
 
-import graphspool
 import numpy as np
 import torch
 import torch_geometric.nn
+
+import graphspool
 from graphspool.inference import layerwise
 from graphspool.pyg import NeighborLoader
 

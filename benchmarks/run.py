@@ -158,9 +158,8 @@ def replay(bench: Bench) -> None:
         shutil.rmtree(spool, ignore_errors=True)
         line = ["spool", bench.store(graph), spool, "--epochs", 3, "--memory", MEMORY[graph]]
         facts = json.loads(bench.call(sys.executable, "-m", "graphspool", *line, "--json"))
-        print(
-            f"{graph}, spool: {facts['bytes'] / 1e9:.1f} GB in {time.perf_counter() - started:.0f} s"
-        )
+        seconds = time.perf_counter() - started
+        print(f"{graph}, spool: {facts['bytes'] / 1e9:.1f} GB in {seconds:.0f} s")
         own = bench.epochs(graph, 3, "--store spool")
         shutil.rmtree(spool)
         ratio(f"{graph}, replay, pyg-ram", bench.peer_s("pyg-ram", graph, 3), own["total_s"])

@@ -10,10 +10,11 @@ import json
 import tempfile
 from pathlib import Path
 
-import graphspool
 import torch
-from graphspool.pyg import NeighborLoader
 from torch_geometric.nn import HeteroConv, SAGEConv
+
+import graphspool
+from graphspool.pyg import NeighborLoader
 
 TABLES = """
 [nodes.paper]

@@ -7,11 +7,12 @@ STORE has the columns `x` and `y` and the splits train, val and test. Run it whe
 
 import argparse
 
-import graphspool
-import graphspool.dgl
 import torch
 import torch.nn.functional as F
 from dgl.nn import SAGEConv
+
+import graphspool
+import graphspool.dgl
 
 
 class SAGE(torch.nn.Module):

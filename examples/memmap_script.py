@@ -10,12 +10,13 @@ header, and `edge_index.npy`, `y.npy`, `train_idx.npy` and `test_idx.npy`. Nothi
 import argparse
 from pathlib import Path
 
-import graphspool
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch_geometric.loader import NeighborSampler
 from torch_geometric.nn import SAGEConv
+
+import graphspool
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("folder", type=Path)

@@ -11,10 +11,11 @@ import json
 import tempfile
 from pathlib import Path
 
-import graphspool
 import torch
-from graphspool.pyg import LinkNeighborLoader
 from torch_geometric.utils import scatter
+
+import graphspool
+from graphspool.pyg import LinkNeighborLoader
 
 RATES, RATED_BY = ("user", "rates", "movie"), ("movie", "rev_rates", "user")
 TABLES = """

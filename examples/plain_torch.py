@@ -7,9 +7,10 @@ STORE is an untyped graph with the columns `x` and `y` and the splits train and 
 
 import argparse
 
-import graphspool
 import torch
 import torch.nn.functional as F
+
+import graphspool
 
 
 class Layer(torch.nn.Module):

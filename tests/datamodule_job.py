@@ -4,11 +4,12 @@ import json
 import sys
 from pathlib import Path
 
-import graphspool
 import torch
-from graphspool.lightning import DataModule
 from lightning.pytorch import LightningModule, Trainer
 from torch_geometric.nn import SAGEConv
+
+import graphspool
+from graphspool.lightning import DataModule
 
 
 class Model(LightningModule):

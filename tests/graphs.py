@@ -3,8 +3,9 @@
 import subprocess
 import sys
 
-import graphspool
 import numpy as np
+
+import graphspool
 
 
 def random_arrays(nodes=300, edges=2000, width=24, seed=0):

@@ -1,14 +1,15 @@
 import os
 import pickle
 
-import graphspool
 import numpy as np
 import pytest
 import torch
-from graphspool import _indexing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
+
+import graphspool
+from graphspool import _indexing
 
 SHAPE = (40, 5, 3)
 VALUES = np.arange(600).reshape(SHAPE)

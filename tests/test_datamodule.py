@@ -5,13 +5,14 @@ import subprocess
 import sys
 
 import datamodule_job
-import graphspool
 import pytest
 import torch
 from datamodule_job import Model, trainer
-from graphspool.lightning import DataModule
 from lightning.pytorch.callbacks import ModelCheckpoint
 from training import arrays, store, typed_arrays
+
+import graphspool
+from graphspool.lightning import DataModule
 
 
 @pytest.fixture(scope="module")

@@ -5,11 +5,12 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import graphspool
 import numpy as np
 import pytest
 import scipy.sparse
 from stores import read_store
+
+import graphspool
 
 WRITES = ("author", "writes", "paper")
 AUTHORS = 700

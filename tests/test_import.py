@@ -4,10 +4,11 @@ import shutil
 import subprocess
 import sys
 
-import graphspool
 import numpy as np
 import pytest
 from graphs import command, flip_bit, make_store, random_arrays, save, typed_arrays
+
+import graphspool
 
 
 def all_edges(graph):

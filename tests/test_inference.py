@@ -1,12 +1,13 @@
 """Layer-wise inference against PyG's forward pass on the whole graph."""
 
-import graphspool
 import numpy as np
 import pytest
 import torch
-from graphspool.inference import layerwise
 from torch_geometric import nn
 from torch_geometric.data import Data, HeteroData
+
+import graphspool
+from graphspool.inference import layerwise
 
 
 def stored(data, folder, memory=None):

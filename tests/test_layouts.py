@@ -8,10 +8,11 @@ import shutil
 import sys
 from pathlib import Path
 
-import graphspool
 import numpy as np
 import pytest
 from stores import assert_arrays, read_store
+
+import graphspool
 
 torch = pytest.importorskip("torch")
 

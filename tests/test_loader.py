@@ -9,14 +9,15 @@ import time
 from collections import Counter
 from itertools import combinations
 
-import graphspool
 import numpy as np
 import pytest
 import torch
 from graphs import epochs_of, fingerprint, make_store, random_arrays
-from graphspool.pyg import NeighborLoader
 from scipy.stats import chisquare
 from torch_geometric.data import Data
+
+import graphspool
+from graphspool.pyg import NeighborLoader
 
 ARRAYS = random_arrays(nodes=30_000, edges=200_000, width=160)
 

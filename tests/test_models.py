@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+
 from graphspool._training.models import Block, Network
 from graphspool._training.settings import PRESETS, SMALL, choose
 from graphspool._training.task import Task

@@ -4,8 +4,9 @@ import sys
 
 import numpy as np
 import pytest
-from graphspool._training import outputs
 from training import CLASSES, arrays, refusal, result, store, typed_arrays
+
+from graphspool._training import outputs
 
 QUICK = ["--hidden", 8, "--epochs", 2, "--lr", 0.02, "--eval-fanout", "all,all"]
 

@@ -5,10 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import graphspool
 import numpy as np
 import pytest
 from stores import named_edges, read_store
+
+import graphspool
 
 pytest.importorskip("pyarrow", reason="needs the `tables` extra")
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -5,9 +5,10 @@ import itertools
 import json
 import pickle
 
-import graphspool
 import numpy as np
 import pytest
+
+import graphspool
 
 SEEDS = np.arange(3, 106)
 

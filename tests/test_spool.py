@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 
-import graphspool
 import numpy as np
 import pytest
 import torch
@@ -19,6 +18,8 @@ from graphs import (
     random_arrays,
     typed_arrays,
 )
+
+import graphspool
 from graphspool._cli import main
 from graphspool._engine import Settings
 from graphspool._graph import open_with

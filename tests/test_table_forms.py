@@ -7,10 +7,11 @@ import gzip
 import io
 import lzma
 
-import graphspool
 import numpy as np
 import pytest
 from stores import assert_arrays, named_edges, read_store
+
+import graphspool
 
 pa = pytest.importorskip("pyarrow", reason="needs the `tables` extra")
 

@@ -2,10 +2,11 @@
 
 import datetime
 
-import graphspool
 import numpy as np
 import pytest
 from stores import assert_arrays, named_edges, read_store
+
+import graphspool
 
 pa = pytest.importorskip("pyarrow", reason="needs the `tables` extra")
 pq = pytest.importorskip("pyarrow.parquet")

@@ -8,12 +8,13 @@ import subprocess
 import sys
 import time
 
-import graphspool
 import numpy as np
 import pytest
 import torch
-from graphspool._training.module import Classifier
 from training import arrays, command, refusal, result, store, typed_arrays
+
+import graphspool
+from graphspool._training.module import Classifier
 
 QUICK = ["--hidden", 16, "--epochs", 3, "--lr", 0.02, "--accelerator", "cpu"]
 #: It has batch norm, whose statistics differ between ranks.

@@ -4,9 +4,10 @@ import contextlib
 import io
 import json
 
-import graphspool
 import numpy as np
 import torch
+
+import graphspool
 from graphspool._cli import main
 
 CLASSES = 4
