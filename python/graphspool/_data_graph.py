@@ -76,6 +76,9 @@ class DataGraph(Graph):
                 count = self.num_nodes(owner) if isinstance(owner, str) else self.num_edges(owner)
                 found = pyg_data.columns_of(self._owners[owner], owner, count)
                 usable = {k: v for k, v in found.items() if v is not None}
+                if len(usable) < len(found):
+                    # The adapter slices by the engine's ids, so the user's must not replace them.
+                    usable.pop("n_id" if isinstance(owner, str) else "e_id", None)
                 self._columns[owner] = {name: _as_rows(of) for name, of in usable.items()}
                 self._others[owner] = [name for name in found if name not in usable]
         return self._seen

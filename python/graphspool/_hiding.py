@@ -1,13 +1,22 @@
 """Which edges stand for the same link, so that hiding one hides them all."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterable
+from typing import Any
 
-from ._errors import unknown
+import numpy as np
+
+from ._errors import InputError, unknown
 from ._graph import Graph
 from ._importers.spec import RelationName
+from ._progress import bar
+from ._splits import CHUNK, mix
+from ._store import Store
 
 #: A relation's number, and how the engine recognises a link in it.
 Match = tuple[int, str]
+
+_DIGESTS: "weakref.WeakKeyDictionary[Store, dict[Any, int]]" = weakref.WeakKeyDictionary()
 
 
 def shares_rows(graph: Graph, one: RelationName, other: RelationName) -> bool:
@@ -15,6 +24,29 @@ def shares_rows(graph: Graph, one: RelationName, other: RelationName) -> bool:
     pairs = graph._store.manifest["attributes"].get("same_rows", [])
     known = any({one, other} == set(map(tuple, pair)) for pair in pairs)
     return known or graph._row_owner(one) == graph._row_owner(other)
+
+
+def _digest(graph: Graph, relation: RelationName, flipped: bool) -> int:
+    """A sum over the relation's pairs, which does not depend on their order."""
+    known, count = _DIGESTS.setdefault(graph._store, {}), graph.num_edges(relation)
+    if (relation, flipped) not in known:
+        total = 0
+        with bar("looking for reverse relations", count, "edges") as progress:
+            for start in range(0, count, CHUNK):
+                ends = graph.edge_index(np.arange(start, min(start + CHUNK, count)), relation)
+                src, dst = (ends[::-1] if flipped else ends).astype(np.uint64)
+                total += int(mix(dst << np.uint64(32) | src).sum())
+                progress.update(len(src))
+        known[relation, flipped] = total % 2**64
+    return known[relation, flipped]
+
+
+def _is_flipped(graph: Graph, one: RelationName, other: RelationName) -> bool:
+    """Whether each has the other's pairs the other way round, in any order."""
+    return shares_rows(graph, one, other) or (
+        graph.num_edges(one) == graph.num_edges(other) > 0
+        and _digest(graph, one, False) == _digest(graph, other, True)
+    )
 
 
 def reverses(graph: Graph, relation: RelationName) -> list[RelationName]:
@@ -28,7 +60,7 @@ def reverses(graph: Graph, relation: RelationName) -> list[RelationName]:
         and (
             f"rev_{name}" == other[1]
             or name == f"rev_{other[1]}"
-            or (relation in graph.relations and shares_rows(graph, relation, other))
+            or (relation in graph.relations and _is_flipped(graph, relation, other))
         )
     ]
 
@@ -52,17 +84,36 @@ def matches(graph: Graph, relation: RelationName, by_row: bool, twins: bool = Tr
         found.append((at, "row" if same else "flipped_pair"))
         if within:
             found.append((at, "pair"))
+        # `--undirected` gives a reverse that it did not recognise a reverse of its own.
+        again = (third for third in reverses(graph, other) if third != relation)
+        found += [(graph.relations.index(third), "pair") for third in again]
     return found
 
 
+def aligned_with(graph: Graph, relation: RelationName) -> list[RelationName]:
+    """The other relations that `split_edges` was told describe the same events, row by row."""
+    made = {graph.relations[at]: splits for at, splits in graph._edge_splits.items()}
+    own = [splits for name, splits in made.items() if shares_rows(graph, relation, name)]
+    return [
+        name
+        for name, splits in made.items()
+        if any(splits is same for same in own) and not shares_rows(graph, relation, name)
+    ]
+
+
 def held_out_splits(
-    graph: Graph, names: Sequence[str] | None, seed_splits: set[str | None]
+    graph: Graph, names: Iterable[str] | None, seed_splits: set[str | None]
 ) -> list[tuple[RelationName, str]]:
     """The edge splits to keep out of message passing. Testing may see the validation edges."""
     owners = [r for at, r in enumerate(graph.relations) if graph._row_owner(r) == at]
     known = [(relation, name) for relation in owners for name in graph.splits(relation)]
     if names is None:
-        names = ["test"] if seed_splits == {"test"} else ["val", "test"]
+        names = ["test"] if seed_splits == {"test"} else ["val", "valid", "test"]
+        # PyG hides nothing for an edge mask, so one counts only once a split names the seeds.
+        if not any(seed_splits):
+            known = [(of, name) for of, name in known if name in graph._split_sources(of)]
+    elif not isinstance(names, Iterable):
+        raise InputError(f"held_out lists edge splits, or is [] for none, not {names!r}.")
     else:
         names = [names] if isinstance(names, str) else list(names)
         for name in set(names) - {name for _, name in known}:

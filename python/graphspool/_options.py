@@ -48,7 +48,7 @@ class Sampling:
         """Refuse arguments that would otherwise have no effect."""
         whole_number(self.batch_size, "batch_size", 1)
         last = one_of(self.temporal_strategy, "temporal_strategy", ["uniform", "last"]) == "last"
-        timed = self.time_attr is not None
+        timed, negatives = self.time_attr is not None, self.neg_sampling is not None
         for name, is_set, needs, has in [
             ("temporal_strategy", last, "time_attr", timed),
             ("strict_time", self.strict_time, "time_attr", timed),
@@ -58,9 +58,9 @@ class Sampling:
             ("input_time", self.input_time is not None, "nodes as seeds", not links),
             ("edge_label", self.edge_label is not None, "links as seeds", links),
             ("edge_label_time", self.edge_label_time is not None, "links as seeds", links),
-            ("neg_sampling", self.neg_sampling is not None, "links as seeds", links),
+            ("neg_sampling", negatives, "links as seeds", links),
             ("exclude_targets", self.exclude_targets, "links as seeds", links),
-            ("filter_negatives", self.filter_negatives, "neg_sampling", self.neg_sampling),
+            ("filter_negatives", self.filter_negatives, "neg_sampling", negatives),
             ("weight_attr", self.weight_attr, "temporal_strategy='uniform'", not last),
             ("layers", self.layers, "subgraph_type='directional'", self.shape == "directional"),
         ]:
@@ -141,7 +141,10 @@ class Negatives:
         if isinstance(value, str | tuple | list):
             value = dict(zip(names, [value] if isinstance(value, str) else value, strict=False))
         elif hasattr(value, "amount"):
-            value = {name: getattr(value, name, None) for name in names}
+            both = getattr(value, "weight", None)  # PyG 2.5 has one weight for both ends
+            value = {name: getattr(value, name, both) for name in names}
+            if both is not None and getattr(value["mode"], "value", None) == "triplet":
+                value["src_weight"] = None
         elif not isinstance(value, Mapping):
             raise InputError(f"neg_sampling is a mode or a dict of {names}, not {value!r}.")
         for name in set(value) - set(names):

@@ -11,10 +11,10 @@ from . import _core
 from ._dtypes import is_bfloat16, to_numbers
 from ._errors import InputError, unknown, warn
 from ._graph import Graph, Owner
-from ._hiding import held_out_splits, matches, reverses, shares_rows
+from ._hiding import aligned_with, held_out_splits, matches, reverses, shares_rows
 from ._importers.spec import RelationName
 from ._options import Negatives, Sampling, chosen_columns, fanouts_of
-from ._seeds import Seeds, given, per_seed
+from ._seeds import Seeds, check_same_rows, given, per_seed
 from ._store import Column, Source
 
 #: Fields of a link batch that describe its targets, in place of any column of the same name.
@@ -44,6 +44,8 @@ class Request:
         counts = {seeds.of: seeds.count for seeds in sets}
         if options.aligned and len(set(counts.values())) > 1:
             raise InputError(f"aligned seeds must be equally many, but there are: {counts}.")
+        if options.aligned and self.is_links:
+            check_same_rows(graph, sets)
         self.count = sets[0].count if options.aligned else sum(counts.values())
         self.tables: list[Column] = []
         self.lookups: list[Lookup] = []
@@ -220,7 +222,7 @@ class Request:
                     )
             weights.append(self._number(column, "weight"))
         hidden = self.options.exclude_targets
-        return {
+        links: dict[str, Any] = {
             "src": graph.node_types.index(relation[0]),
             "dst": graph.node_types.index(relation[2]),
             "relation": graph.relations.index(relation) if relation in graph.relations else None,
@@ -228,6 +230,14 @@ class Request:
             "hides": matches(graph, relation, seeds.pairs is None) if hidden else [],
             "weights": weights,
         }
+        if hidden and seeds.pairs is None:
+            # Aligned seeds hide their own rows.
+            seeded = [of.of for of in self.sets if self.options.aligned]
+            if others := [of for of in aligned_with(graph, relation) if of not in seeded]:
+                links["aligned"] = [
+                    (graph.relations.index(of), matches(graph, of, True)) for of in others
+                ]
+        return links
 
     def _add_labels(self, at: int, seeds: Seeds, labels: Column | None, by_row: bool) -> bool:
         """Returns whether they go up by one, to leave 0 for the negatives."""
@@ -261,6 +271,8 @@ class Request:
             columns, space = {name: graph.column(name, owner) for name in names}, self._space(owner)
             if isinstance(owner, str):
                 group, ids = f"n{graph.node_types.index(owner)}", "n_id"
+                if self.description["disjoint"]:
+                    columns.pop("batch", None)
             else:
                 group, ids = f"e{graph.relations.index(owner)}", "e_id"
                 if owner in seeded:

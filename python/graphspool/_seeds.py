@@ -1,6 +1,7 @@
 """Seeds as people name them: ids, masks, splits, pairs, types, and dicts of those."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,9 @@ from ._graph import Graph, Owner
 from ._importers.build import is_plain
 from ._importers.spec import RelationName
 from ._store import Column, Source
+
+#: How many seeds are compared at a time.
+STEP = 1 << 20
 
 
 @dataclass
@@ -93,13 +97,27 @@ def _is_names(value: Any) -> bool:
     )
 
 
+def _with_split(graph: Graph, name: str, owners: Sequence[Owner], label: str) -> Owner | None:
+    """The one among `owners` that has the split `name`."""
+    found = [of for of in owners if name.removesuffix("_mask") in graph.splits(of)]
+    if len(found) > 1:
+        raise InputError(
+            f"{label}={name!r} is a split of each of {found}. Give one of them with the name, or "
+            "a dict."
+        )
+    return found[0] if found else None
+
+
 def node_seeds(graph: Graph, value: Any, label: str) -> list[Seeds]:
     if isinstance(value, Mapping):
         named = list(value.items())
     elif _is_named(value):
         named = [(value[0], value[1])]
-    elif isinstance(value, str) and (value in graph.node_types or len(graph.node_types) > 1):
+    elif isinstance(value, str) and value in graph.node_types:
         named = [(value, None)]
+    elif isinstance(value, str) and len(graph.node_types) > 1:
+        of = _with_split(graph, value, graph.node_types, label)
+        named = [(of, value) if of else (value, None)]
     else:
         named = [(None, value)]
     return [_select(graph, graph._node_type(of), choice, label) for of, choice in named]
@@ -113,8 +131,12 @@ def link_seeds(graph: Graph, value: Any, label: str) -> list[Seeds]:
         named = [(value, None)]
     elif _is_named(value):
         named = [(value[0], value[1])]
-    elif names_relation and (len(graph.relations) != 1 or value == graph.relations[0][1]):
+    elif names_relation and any(value in (of[1], "__".join(of)) for of in graph.relations):
         named = [(value, None)]
+    elif names_relation and len(graph.relations) != 1:
+        owners = [of for at, of in enumerate(graph.relations) if graph._row_owner(of) == at]
+        of = _with_split(graph, value, owners, label)
+        named = [(of, value) if of else (value, None)]
     else:
         named = [(None, value)]
     return [_links(graph, of, choice, label) for of, choice in named]
@@ -140,12 +162,26 @@ def _links(graph: Graph, name: Any, choice: Any, label: str) -> Seeds:
 
 def _are_all_edges(graph: Graph, relation: RelationName, ends: list[np.ndarray]) -> bool:
     """Whether these are the relation's own edges in their order, and so have its columns."""
-    count, step = graph.num_edges(relation), 1 << 20
-    parts = (np.arange(start, min(start + step, count)) for start in range(0, count, step))
+    count = graph.num_edges(relation)
+    parts = (np.arange(start, min(start + STEP, count)) for start in range(0, count, STEP))
     return len(ends[0]) == count and all(
         np.array_equal(graph.edge_index(rows, relation), [ids[rows] for ids in ends])
         for rows in parts
     )
+
+
+def check_same_rows(graph: Graph, sets: list[Seeds]) -> None:
+    """Splits that were made apart may be equally long by chance."""
+    named = [(of, graph._split(of.split, of.of)) for of in sets if of.split is not None]
+    for (first, rows), (seeds, others) in itertools.pairwise(named):
+        if rows._source is not others._source and not all(
+            np.array_equal(rows[start : start + STEP], others[start : start + STEP])
+            for start in range(0, len(rows), STEP)
+        ):
+            raise InputError(
+                f"the seeds of {first.of!r} and of {seeds.of!r} are different rows, so they are "
+                "not aligned. Split them with graph.split_edges(..., aligned=True)."
+            )
 
 
 def per_seed(graph: Graph, sets: list[Seeds], value: Any, label: str) -> list[tuple[Any, bool]]:

@@ -1,6 +1,7 @@
 """Edge splits by time or at random. Their ids go to scratch, so they need not fit in memory."""
 
 import math
+import numbers
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -47,9 +48,9 @@ def split_edges(
 ) -> dict[int, dict[str, Source]]:
     """The splits of each relation that owns its rows."""
     val, test = shares
-    if not (val >= 0 and test >= 0 and val + test <= 1):
-        raise InputError(f"val={val} and test={test} must be shares that add up to 1 or less.")
-    if at is not None and (time_attr is None or len(at) != 2 or not at[0] <= at[1]):
+    if not (all(isinstance(of, numbers.Real) and of >= 0 for of in shares) and val + test <= 1):
+        raise InputError(f"val={val!r} and test={test!r} must be shares that add up to 1 or less.")
+    if at is not None and (time_attr is None or np.shape(at) != (2,) or not at[0] <= at[1]):
         raise InputError("at= takes the times at which val and test start, and needs time_attr=.")
     counts = {relation: graph.num_edges(relation) for relation in relations}
     if not counts or (aligned and len(set(counts.values())) > 1):
@@ -64,7 +65,7 @@ def split_edges(
             return np.searchsorted([1 - val - test, 1 - test], draws, side="right")
     else:
         times = {relation: graph.column(time_attr, relation) for relation in deciders}
-        starts = at or _split_times(list(times.values()), val, test)
+        starts = _split_times(list(times.values()), val, test) if at is None else at
 
         def part_of(relation: RelationName, start: int, stop: int) -> np.ndarray:
             chunk = _times(times[relation], slice(start, stop))
@@ -78,7 +79,7 @@ def split_edges(
     return {graph._row_owner(of): made[deciders[0] if aligned else of] for of in relations}
 
 
-def _mix(keys: np.ndarray) -> np.ndarray:
+def mix(keys: np.ndarray) -> np.ndarray:
     """SplitMix64's finaliser."""
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -91,8 +92,8 @@ def _draws(graph: Graph, relation: RelationName, rows: np.ndarray, seed: int) ->
     if relation[0] == relation[2]:
         low, high = np.sort(graph.edge_index(rows, relation), axis=0).astype(np.uint64)
         keys = high << np.uint64(32) | low
-    salt = _mix(np.array([seed], np.uint64) + np.uint64(0x9E3779B97F4A7C15))
-    return (_mix(_mix(keys) ^ salt) >> np.uint64(11)) / 2.0**53
+    salt = mix(np.array([seed], np.uint64) + np.uint64(0x9E3779B97F4A7C15))
+    return (mix(mix(keys) ^ salt) >> np.uint64(11)) / 2.0**53
 
 
 def _times(column: Column, rows: slice) -> np.ndarray:

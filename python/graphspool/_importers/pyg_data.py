@@ -47,6 +47,14 @@ def count_nodes(storage: Any) -> int | None:
     return storage.num_nodes if sized else None
 
 
+def _guess_nodes(storage: Any) -> int:
+    """The nodes of a `Data`, from its labels or its largest id if nothing else tells."""
+    count = count_nodes(storage)
+    if count is None:
+        count = next((rows for rows in np.shape(storage.get("y"))[:1] if rows > 1), None)
+    return int(to_numpy(storage["edge_index"]).max(initial=0)) + 1 if count is None else count
+
+
 def _edge_index(storage: Any, name: RelationName) -> Source:
     if "edge_index" in storage:
         return source_of(storage["edge_index"])
@@ -78,7 +86,11 @@ def _as_column(value: Any) -> Source | None:
 
 def columns_of(storage: Any, owner: str | RelationName, count: int) -> dict[str, Source | None]:
     """The attributes with a value for each node, or for each edge, as PyG tells them apart."""
-    of_nodes, shared = isinstance(owner, str), storage._key is None
+    of_nodes = isinstance(owner, str)
+    # A `Data` with as many nodes as edges can tell their attributes apart only by name.
+    by_name = storage._key is None and count == (
+        storage["edge_index"].shape[-1] if of_nodes else _guess_nodes(storage)
+    )
     columns: dict[str, Source | None] = {}
     for key, value in storage.items():
         if key in TOPOLOGY or not (isinstance(value, list | tuple) or hasattr(value, "shape")):
@@ -86,10 +98,8 @@ def columns_of(storage: Any, owner: str | RelationName, count: int) -> dict[str,
         shape = (len(value),) if isinstance(value, list | tuple) else tuple(value.shape)
         axis = storage._parent().__cat_dim__(key, value, storage) if len(shape) > 1 else 0
         fits = bool(shape) and isinstance(axis, int) and shape[axis] == count
-        if fits and shared and storage["edge_index"].shape[-1] == (count_nodes(storage) or count):
-            fits = (
-                of_nodes != ("edge" in key) if of_nodes or count_nodes(storage) else "edge" in key
-            )
+        if fits and by_name:
+            fits = of_nodes != ("edge" in key)
         if fits:
             columns[key] = _as_column(value) if axis == 0 else None
         elif key == ("x" if of_nodes else "edge_attr") and shape:

@@ -57,17 +57,17 @@ def to_data_like(batch: Batch, graph: DataGraph, chosen: dict[Owner, list[str]])
             store.pop(name, None)
         if isinstance(owner, str) and "num_nodes" in store:
             store.num_nodes = len(fields["n_id"])
+        ids = fields.get("n_id" if isinstance(owner, str) else "e_id")
         for name in graph._others.get(owner, []):
             is_target = name in TARGET_FIELDS and "input_id" in fields
             if name in chosen[owner] and not is_target:
-                ids = fields["n_id" if isinstance(owner, str) else "e_id"]
                 fields[name] = _slice(graph._owners[owner], name, ids)
     for owner, fields in groups.items():
         stores[owner].update(fields)
     return out
 
 
-def _slice(storage: Any, name: str, ids: torch.Tensor) -> Any:
+def _slice(storage: Any, name: str, ids: Any) -> Any:
     value = storage[name]
     if isinstance(value, list | tuple):
         return [value[at] for at in ids.tolist()]

@@ -7,6 +7,9 @@ use rustc_hash::FxHashSet;
 use super::adjacency::View;
 use crate::random::Random;
 
+/// About what a scan of a node's edges costs to set up, in steps over removed candidates.
+const MIN_SCAN: usize = 4096;
+
 /// The edges of one relation that a node may choose from. A node's candidates are numbered
 /// through all its parts.
 pub struct Part<'a> {
@@ -46,6 +49,22 @@ fn mass(parts: &[Part], mut count: usize) -> f64 {
         part.mass(here)
     };
     parts.iter().map(own).sum()
+}
+
+/// Von Neumann's method, by comparisons alone: `ln` may round differently on another machine.
+fn exponential(random: &mut Random) -> f64 {
+    let mut whole = 0.0;
+    loop {
+        let first = random.fraction();
+        let (mut previous, mut odd) = (first, true);
+        while let Some(next) = Some(random.fraction()).filter(|&next| next < previous) {
+            (previous, odd) = (next, !odd);
+        }
+        if odd {
+            return whole + first;
+        }
+        whole += 1.0;
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -161,6 +180,10 @@ impl Chooser {
     ) {
         self.removed.clear();
         while self.chosen.len() < fanout && self.removed.len() < total {
+            // Each draw walks over the removed ones. Past this point one scan is cheaper.
+            if self.removed.len().pow(2) > MIN_SCAN + 16 * total {
+                return self.by_scan(weighted, total, (fanout, replace), random, visible);
+            }
             let by_weight = weighted.and_then(|parts| self.draw_by_weight(parts, total, random));
             let candidate = by_weight.unwrap_or_else(|| {
                 let draw = random.below((total - self.removed.len()) as u64) as usize;
@@ -172,6 +195,40 @@ impl Chooser {
                 self.removed
                     .insert(self.removed.partition_point(|&gone| gone < candidate), candidate);
             }
+        }
+    }
+
+    /// Finishes `one_by_one`, with the same distribution, from a list of the candidates left.
+    #[cold]
+    fn by_scan(
+        &mut self,
+        weighted: Option<&[Part]>,
+        total: usize,
+        (fanout, replace): (usize, bool),
+        random: &mut Random,
+        visible: impl Fn(&usize) -> bool,
+    ) {
+        let weight = |at: usize| {
+            let own = weighted.map_or(1.0, |parts| mass(parts, at + 1) - mass(parts, at));
+            own.max(f64::MIN_POSITIVE)
+        };
+        let left = (0..total).filter(|at| self.removed.binary_search(at).is_err() && visible(at));
+        let mut left: Vec<(f64, usize)> = left.map(|at| (weight(at), at)).collect();
+        let wanted = fanout - self.chosen.len();
+        if !replace {
+            // The first to arrive, when each waits an exponential time at the rate of its weight.
+            left.iter_mut().for_each(|(key, _)| *key = exponential(random) / *key);
+            left.sort_by(|a, b| a.0.total_cmp(&b.0));
+            self.chosen.extend(left.iter().take(wanted).map(|&(_, at)| at));
+        } else if !left.is_empty() {
+            let sum = left.iter_mut().fold(0.0, |sum, (key, _)| {
+                *key += sum;
+                *key
+            });
+            self.chosen.extend((0..wanted).map(|_| {
+                let point = random.fraction() * sum;
+                left[left.partition_point(|&(end, _)| end <= point).min(left.len() - 1)].1
+            }));
         }
     }
 

@@ -13,6 +13,8 @@ use crate::random::Random;
 /// What one set of link seeds needs beside its request.
 pub(super) struct LinkSet {
     pub ends: Ends,
+    /// One for each of the request's aligned relations.
+    pub aligned: Vec<Ends>,
     pub negatives: Option<Negatives>,
 }
 
@@ -37,7 +39,12 @@ impl Sampler {
         for (at, links, set) in self.link_sets() {
             let seeds = &sets[at];
             let pairs = set.ends.read(&mut space.reader, &seeds.rows)?;
-            self.hide(space, links, &seeds.rows, &pairs);
+            self.hide(space, &links.hides, [links.src, links.dst], &seeds.rows, &pairs);
+            for ((relation, hides), ends) in links.aligned.iter().zip(&set.aligned) {
+                let of = &self.graph.manifest.relations[*relation];
+                let pairs = ends.read(&mut space.reader, &seeds.rows)?;
+                self.hide(space, hides, [of.src, of.dst], &seeds.rows, &pairs);
+            }
             let mut both = [0, 1].map(|end| pairs.iter().map(|pair| pair[end]).collect::<Vec<_>>());
             if let (Some(negatives), Some(rule)) = (&set.negatives, &self.request.negatives) {
                 let Ticket { seed, epoch, index, .. } = *ticket;
@@ -75,8 +82,16 @@ impl Sampler {
         Ok(())
     }
 
-    fn hide(&self, space: &mut Workspace, links: &Links, rows: &[u64], pairs: &[[u32; 2]]) {
-        for &(relation, by) in &links.hides {
+    /// `rows` and `pairs` are the same links, between nodes of `types`.
+    fn hide(
+        &self,
+        space: &mut Workspace,
+        hides: &[(usize, Match)],
+        types: [usize; 2],
+        rows: &[u64],
+        pairs: &[[u32; 2]],
+    ) {
+        for &(relation, by) in hides {
             let targets = &mut space.targets[relation];
             match by {
                 Match::Row => targets.rows.extend(rows),
@@ -85,7 +100,7 @@ impl Sampler {
                     targets.pairs.extend(pairs.iter().map(|&[a, b]| pair_key(b, a)))
                 }
             }
-            for (end, node_type) in [links.src, links.dst].into_iter().enumerate() {
+            for (end, node_type) in types.into_iter().enumerate() {
                 if node_type == self.graph.manifest.relations[relation].dst {
                     targets.into.extend(pairs.iter().map(|pair| pair[end]));
                 }

@@ -65,6 +65,10 @@ pub struct Links {
     pub pairs: Option<TableRef>,
     /// Where a batch's own targets are hidden from its message passing.
     pub hides: Vec<(usize, Match)>,
+    /// Other relations whose row `i` describes what row `i` of this one does, and where those rows
+    /// are hidden.
+    #[serde(default)]
+    pub aligned: Vec<(usize, Vec<(usize, Match)>)>,
     /// How likely each source, and each destination, is as a negative.
     pub weights: [Option<TableRef>; 2],
 }

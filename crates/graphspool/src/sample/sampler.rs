@@ -65,7 +65,9 @@ impl Sampler {
             let negatives = request.negatives.as_ref();
             let negatives = negatives
                 .map(|rule| Negatives::new(&mut pins, (&request, &tables), links, rule.filter));
-            Ok(Some(LinkSet { ends, negatives: negatives.transpose()? }))
+            let aligned = links.aligned.iter().map(|&(relation, _)| pins.ends(relation));
+            let aligned = aligned.collect::<Result<_>>()?;
+            Ok(Some(LinkSet { ends, aligned, negatives: negatives.transpose()? }))
         };
         let links =
             request.seeds.iter().map(|set| &set.kind).map(open_links).collect::<Result<_>>()?;
@@ -120,7 +122,9 @@ impl Subgraphs for Sampler {
             SeedTime::ByPosition(at) | SeedTime::ByRow(at) => at,
         };
         let named = self.request.seeds.iter().flat_map(|set| [set.rows, set.time.map(time)]);
-        let ends = self.links.iter().flatten().filter_map(|set| set.ends.table());
+        let ends =
+            self.links.iter().flatten().flat_map(|set| set.aligned.iter().chain([&set.ends]));
+        let ends = ends.filter_map(Ends::table);
         named.flatten().map(|at| &self.tables[at]).chain(ends).cloned().collect()
     }
 
