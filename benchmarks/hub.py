@@ -15,8 +15,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-import graphspool
 import numpy as np
+
+import graphspool
 
 BATCH, BATCHES, RUNS = 256, 40, 3
 HUB, SMALL = 0, 1

@@ -9,12 +9,13 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import graphspool
 import torch
 import torch.nn.functional as F
-from graphspool.pyg import LinkNeighborLoader
 from torch import nn
 from torch_geometric.nn import SimpleConv
+
+import graphspool
+from graphspool.pyg import LinkNeighborLoader
 
 
 class Model(nn.Module):

@@ -13,11 +13,12 @@ import argparse
 import copy
 from itertools import islice
 
-import graphspool
 import torch
-from graphspool.pyg import LinkNeighborLoader
 from torch import nn
 from torch_geometric.nn import GeneralConv, HeteroConv
+
+import graphspool
+from graphspool.pyg import LinkNeighborLoader
 
 TARGETS = [("customer", "to", "product"), ("depot", "to", "customer")]
 WIDTH = 32

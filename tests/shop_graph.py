@@ -2,10 +2,11 @@
 
 from collections import Counter, namedtuple
 
-import graphspool
 import numpy as np
 import torch
 from torch_geometric.data import HeteroData
+
+import graphspool
 
 BUYS, SERVES = ("user", "buys", "item"), ("shop", "serves", "user")
 FOLLOWS, NEAR = ("user", "follows", "user"), ("item", "near", "shop")

@@ -7,11 +7,12 @@ import os
 import subprocess
 from pathlib import Path
 
-import graphspool
-import graphspool.pyg
 import pyg_peer
 import pytest
 import torch
+
+import graphspool
+import graphspool.pyg
 
 ROOT = Path(__file__).resolve().parents[1]
 AB, BA, AA, CA = ("a", "to", "b"), ("b", "rev_to", "a"), ("a", "self", "a"), ("c", "to", "a")

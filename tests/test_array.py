@@ -128,3 +128,11 @@ def test_in_forked_workers_and_pickles(folder):
     )
     assert_same(np.concatenate(list(loader)), array)
     assert_same(pickle.loads(pickle.dumps(ours))[::-3], array[::-3])
+
+
+def test_a_replaced_file_is_not_read_by_its_old_header(tmp_path):
+    np.save(tmp_path / "a", VALUES)
+    kept = pickle.dumps(graphspool.Array(tmp_path / "a.npy", "r"))
+    np.save(tmp_path / "a", VALUES.astype(float))
+    with pytest.raises(OSError, match="replaced since it was opened"):
+        pickle.loads(kept)[0]

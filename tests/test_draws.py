@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from graphspool import Loader
 from torch_geometric.data import Data, HeteroData
+
+from graphspool import Loader
 
 DRAWS = 4000
 WEIGHTS = [5.0, 0.0, 1.0, 2.5, 0.25, 1.0]

@@ -5,8 +5,9 @@ import runpy
 import sys
 from pathlib import Path
 
-import graphspool
 import pytest
+
+import graphspool
 
 ROOT = Path(__file__).resolve().parents[1]
 

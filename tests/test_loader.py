@@ -253,3 +253,17 @@ def test_columns_choose_what_is_loaded(store):
         NeighborLoader(store, [2], columns=["z"])
     with pytest.raises(IndexError, match="input_nodes: the id 30000 is out of range"):
         NeighborLoader(store, [2], torch.tensor([1, 30_000]))
+
+
+def test_a_mapped_column_that_changes_never_gives_its_old_rows(tmp_path):
+    np.save(tmp_path / "x", ARRAYS["x"][:500])
+    x = np.load(tmp_path / "x.npy", mmap_mode="r+")
+    data = Data(x=x, edge_index=torch.from_numpy(ARRAYS["edge_index"][:, :2000] % 500))
+    loader = graphspool.Loader(graphspool.open(data, hot_fraction=0.5), [2])
+    list(loader)
+    x += 1
+    x.flush()
+    with pytest.raises(OSError, match="changed while it was in use"):
+        list(loader)
+    (batch,) = graphspool.Loader(graphspool.open(data, hot_fraction=0.5), [2])
+    assert np.array_equal(batch.x, x[batch.n_id])

@@ -3,18 +3,19 @@
 import warnings
 from types import SimpleNamespace
 
-import graphspool
 import numpy as np
 import pytest
 import torch
-from graphspool import Loader
-from graphspool.pyg import LinkNeighborLoader, NeighborLoader
 from shop_graph import BUYS, FOLLOWS, NEAR, SERVES, Shop
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import NegativeSampling, NumNeighbors
 from torch_geometric.sampler.base import SubgraphType
 from torch_geometric.transforms import RandomLinkSplit, ToUndirected
 from torch_geometric.utils import trim_to_layer
+
+import graphspool
+from graphspool import Loader
+from graphspool.pyg import LinkNeighborLoader, NeighborLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore:no edge points into")
 

@@ -149,7 +149,7 @@ def test_pyg_batches_replay_from_a_data_object(tmp_path):
 def test_a_replay_under_a_smaller_budget_gives_the_same(stores, tmp_path):
     loader = loader_of(stores["wide"])
     loader.spool(tmp_path / "s")
-    roomy, tight = graphspool.Spool(tmp_path / "s"), graphspool.Spool(tmp_path / "s", "5MiB")
+    roomy, tight = graphspool.Spool(tmp_path / "s"), graphspool.Spool(tmp_path / "s", "6MiB")
     assert epochs_of(tight, 1) == epochs_of(roomy, 1) == epochs_of(loader, 1)
     assert tight.stats()["hit_rate"] < roomy.stats()["hit_rate"]
 
@@ -247,13 +247,19 @@ def test_the_planner_sweeps_a_slow_disk_and_explains_itself(stores, tmp_path):
 def test_a_run_of_known_length_packs_nothing_beyond_it(stores, tmp_path):
     graph = graphspool.open(stores["wide"], hot_fraction=0.05, scratch=tmp_path, scratch_size="1GB")
     loader = loader_of(graph, nodes=np.arange(4000), plan="sweep", epochs=1, columns=["x"])
-    epochs_of(loader, 1)
-    assert (
-        sum(p.stat().st_size for p in tmp_path.glob("window-*/*.bin"))
-        <= 800 * loader.stats()["misses"]
-    )
-    del loader
+    batches = iter(loader)
+    next(batches)
+    packed = sum(path.stat().st_size for path in tmp_path.glob("window-*/*.bin"))
+    assert len(list(batches)) == 39
+    assert packed == 800 * loader.stats()["misses"]
     assert not list(tmp_path.glob("window-*"))
+
+
+def test_more_batches_than_the_budget_can_pack_are_refused(stores, tmp_path):
+    loader = loader_of(graphspool.open(stores["plain"], "4MiB"), batch_size=1)
+    with pytest.raises(ValueError, match="too small to pack 2000 batches"):
+        loader.spool(tmp_path / "s", 2)
+    assert main(["spool", str(stores["plain"]), str(tmp_path / "s"), "--fanout", "-1,-1"]) == 0
 
 
 def test_scratch_stays_under_its_cap(stores, tmp_path):
@@ -289,7 +295,9 @@ list(graphspool.Loader(graph, [3, 2], plan="sweep", **options))
 """
     kill_when(script, [stores["wide"], tmp_path], lambda: list(tmp_path.glob("window-*/packs*")))
     assert list(tmp_path.glob("window-*"))
-    (tmp_path / "notes.txt").write_text("the user's")
+    others = [f"dataset-{'ab' * 16}", f"dataset-{'ab' * 16}.lock", "notes.txt"]
+    for name in others:
+        (tmp_path / name).write_text("the user's")
     loader = loader_of(
         graphspool.open(stores["plain"], hot_fraction=0.2, scratch=tmp_path), plan="direct"
     )
@@ -299,7 +307,7 @@ list(graphspool.Loader(graph, [3, 2], plan="sweep", **options))
     assert list(tmp_path.glob("hot-*"))
     del loader
     assert command("clean", "--scratch", tmp_path).returncode == 0
-    assert os.listdir(tmp_path) == ["notes.txt"]
+    assert sorted(os.listdir(tmp_path)) == others
 
 
 def test_doctor_measures_and_advises(tmp_path):

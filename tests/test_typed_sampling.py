@@ -5,9 +5,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from shop_graph import BUYS, EDGES, FOLLOWS, FORMS, NODES, SERVES, Shop
+
 from graphspool import Loader
 from graphspool.pyg import LinkNeighborLoader, NeighborLoader
-from shop_graph import BUYS, EDGES, FOLLOWS, FORMS, NODES, SERVES, Shop
 
 pytestmark = pytest.mark.filterwarnings("ignore:no edge points into")
 

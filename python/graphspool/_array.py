@@ -7,7 +7,7 @@ import numpy as np
 
 from . import _core
 from ._engine import PathLike, PerProcess, Settings, absolute, one_of, whole_number
-from ._errors import InputError
+from ._errors import DamagedError, InputError
 from ._indexing import Rows, bytes_of
 from ._npy import describe
 
@@ -33,6 +33,8 @@ class Array(Rows):
         *,
         mmap_mode: str = "r",
     ) -> None:
+        if isinstance(dtype, str) and dtype in ("r", "r+", "w+", "c"):  # np.load's second argument
+            dtype, mmap_mode = None, dtype
         if {mode, mmap_mode} - {"r", "readonly"}:
             raise InputError(f"{filename}: an Array only reads. Open it with mode='r'.")
         fortran = one_of(order, "order", ["C", "F"]) == "F"
@@ -40,6 +42,7 @@ class Array(Rows):
         self._file = describe(absolute(filename), dtype, shape, offset, fortran)
         if not self._file.shape:
             raise InputError(f"{filename}: holds a single value and no rows. Use np.load.")
+        self._has_header = self._file.offset != offset
         self.filename = self._file.path
         self.shape, self.dtype = self._file.shape, self._file.dtype
         self._label = str(self.filename)
@@ -49,11 +52,13 @@ class Array(Rows):
         self._table.get(self._open)
 
     def _open(self) -> _core.Table:
+        if self._has_header and describe(self.filename) != self._file:
+            raise DamagedError(f"{self.filename}: replaced since it was opened. Open it again.")
         # In Fortran order only single elements lie together.
         rows, width = (self.size, 1) if self._scattered else (len(self), self._width)
         engine, file = _ENGINE.get(lambda: Settings.of().engine()), self._file
         shape = (rows, width * self.itemsize)
-        return _core.Table.in_file(engine, file.path, file.offset, "uint8", shape)
+        return _core.Table.in_file(engine, file.path, file.offset, "uint8", shape, False)
 
     def _read(self, rows: np.ndarray | range) -> np.ndarray:
         table, shape = self._table.get(self._open), (len(rows), *self.shape[1:])

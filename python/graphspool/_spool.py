@@ -41,6 +41,7 @@ class Spool(Passes):
         shuffle: bool = False,
         seed: int | None = None,
         scratch: PathLike | None = None,
+        scratch_size: Size | None = None,
         graph: Graph | PathLike | None = None,
         plan: str | None = None,
         shard: str | None = None,
@@ -48,7 +49,7 @@ class Spool(Passes):
         world_size: int | None = None,
     ) -> None:
         super().__init__(seed, Sharding(shard, rank, world_size))
-        self._path, self._settings = absolute(path), Settings.of(memory, scratch)
+        self._path, self._settings = absolute(path), Settings.of(memory, scratch, scratch_size)
         self._shuffle, self._hints = shuffle, hints_of(plan, None)
         self._summary = json.loads(_core.Spool(self._settings.engine(), self._path).summary())
         self._layout = self._summary["layout"]

@@ -46,11 +46,15 @@ class Store:
             array = np.ascontiguousarray(source, _native(source.dtype))
             dtype = dtype_name(source.dtype, label)
             return _core.Table.in_memory(core.engine, label, dtype, array.shape, bytes_of(array))
-        key = source if isinstance(source, FileArray) else source["file"]["path"] + _place(source)
+        key: Any
+        if isinstance(source, FileArray):
+            key = (source, source.path.stat().st_mtime_ns)
+        else:
+            key = source["file"]["path"] + _place(source)
         if key not in tables:
             if isinstance(source, FileArray):
                 place = (source.path, source.offset, dtype_name(source.dtype, label), source.shape)
-                tables[key] = _core.Table.in_file(core.engine, *place)
+                tables[key] = _core.Table.in_file(core.engine, *place, True)
             else:
                 tables[key] = self._stored(core, source, label)
         return tables[key]

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use graphspool::error::Kind;
 use graphspool::fetch;
 use graphspool::io::{Disk, Io, Reader};
 use graphspool::store::Dtype;
@@ -17,6 +19,8 @@ use crate::waiting::run;
 /// A read this small is made on the caller's thread, since starting another would take longer.
 const INLINE_ROWS: usize = 64;
 const INLINE_BYTES: usize = 1 << 20;
+/// One that takes longer is made again where it can show progress and be interrupted.
+const INLINE_TIME: Duration = Duration::from_millis(250);
 const IDLE_READERS: usize = 2;
 
 /// Readers that are kept between calls, since a ring takes longer to make than a row to read.
@@ -34,9 +38,9 @@ impl Readers {
         &self,
         py: Python<'_>,
         inline: bool,
-        work: impl FnOnce(&mut Reader) -> graphspool::Result<T> + Send,
+        mut work: impl FnMut(&mut Reader) -> graphspool::Result<T> + Send,
     ) -> PyResult<T> {
-        let work = |io: &Io| {
+        let mut work = |io: &Io| {
             let idle = self.idle.lock().pop();
             let mut reader = idle.unwrap_or_else(|| Reader::new(io, Reader::ARENA_BYTES / 2));
             reader.serve(io);
@@ -49,10 +53,14 @@ impl Readers {
         };
         let io = Io::new(self.disk.clone());
         if inline {
-            py.detach(|| graphspool::Error::catch(|| work(&io))).map_err(raise)
-        } else {
-            run(py, &io, work)
+            let brief =
+                Io { monitor: io.monitor.until(Instant::now() + INLINE_TIME), ..io.clone() };
+            match py.detach(|| graphspool::Error::catch(|| work(&brief))) {
+                Err(error) if error.kind == Kind::Cancelled => {}
+                result => return result.map_err(raise),
+            }
         }
+        run(py, &io, work)
     }
 }
 
@@ -96,8 +104,10 @@ impl Table {
         offset: u64,
         dtype: &str,
         shape: Vec<u64>,
+        watched: bool,
     ) -> PyResult<Self> {
         let table = fetch::Table::in_file(&engine.io()?, &path, offset, dtype_named(dtype)?, shape);
+        let table = if watched { table.and_then(fetch::Table::watched) } else { table };
         Self::new(table.map_err(raise)?.into(), engine)
     }
 
@@ -120,8 +130,9 @@ impl Table {
         stop: u64,
         mut out: PyReadwriteArray1<u8>,
     ) -> PyResult<()> {
-        let ((table, readers), mut out) = (self.0.get()?, out.as_slice_mut()?);
+        let ((table, readers), out) = (self.0.get()?, out.as_slice_mut()?);
         readers.with(py, out.len() <= INLINE_BYTES, |reader| {
+            let mut out = &mut *out;
             let task =
                 reader.io().monitor.task(format!("reading {}", table.label), out.len() as u64, "B");
             table.read_range(reader, start..stop, |bytes| {

@@ -16,6 +16,7 @@ const MAX_NOTICES: usize = 64;
 pub struct Monitor {
     board: Arc<Board>,
     cancelled: Arc<AtomicBool>,
+    deadline: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -44,7 +45,12 @@ pub struct Report {
 impl Monitor {
     /// A monitor that reports to the same place and is cancelled separately.
     pub fn branch(&self) -> Self {
-        Self { board: self.board.clone(), cancelled: Arc::default() }
+        Self { board: self.board.clone(), ..Self::default() }
+    }
+
+    /// A branch that cancels itself at `deadline`.
+    pub fn until(&self, deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), ..self.branch() }
     }
 
     pub fn cancel(&self) {
@@ -52,7 +58,8 @@ impl Monitor {
     }
 
     pub fn check(&self) -> Result<()> {
-        if self.cancelled.load(Relaxed) { Err(Error::cancelled()) } else { Ok(()) }
+        let is_late = self.deadline.is_some_and(|deadline| Instant::now() > deadline);
+        if is_late || self.cancelled.load(Relaxed) { Err(Error::cancelled()) } else { Ok(()) }
     }
 
     /// Shows a task until the result is dropped. A `total` of zero means unknown.

@@ -18,6 +18,16 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"graphspool: warning: {message}", file=sys.stderr)
 
 
+def _join_fanouts(words: Sequence[str]) -> list[str]:
+    """argparse would take the value in `--fanout -1,-1` for an option."""
+    joined: list[str] = []
+    for word in words:
+        if word.startswith("-1,") and joined and joined[-1].endswith("fanout"):
+            word = f"{joined.pop()}={word}"
+        joined.append(word)
+    return joined
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="graphspool", description="Train graph neural networks on graphs larger than memory."
@@ -29,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_parser(subparsers)
         for name in set(subparsers.choices) - known:
             subparsers.choices[name].set_defaults(run=command.run)
-    args = parser.parse_args(argv)
+    args = parser.parse_args(_join_fanouts(sys.argv[1:] if argv is None else argv))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -98,6 +98,14 @@ impl Table {
         Ok(table)
     }
 
+    /// Makes any later change to its file an error, for a table whose rows are cached.
+    pub fn watched(mut self) -> Result<Self> {
+        if let Source::File(source) = &mut self.source {
+            source.stamp = Some(source.file.stamp()?);
+        }
+        Ok(self)
+    }
+
     /// An array of the manifest in `folder`, whose id is `owner`. Its size is checked here.
     pub fn stored(
         io: &Io,
@@ -199,8 +207,7 @@ impl Table {
         {
             fail!(
                 Damaged,
-                "{}: changed while it was in use. Restore it and open the graph again, or import \
-                 the graph again.",
+                "{}: changed while it was in use. Open the graph and make its loaders again.",
                 self.label
             );
         }

@@ -16,7 +16,9 @@ pub struct Lock(File);
 impl Lock {
     /// `None` if someone holds it, or if it was removed or replaced meanwhile.
     pub fn try_take(path: &Path, exclusive: bool) -> Result<Option<Self>> {
-        let file = match File::open(path) {
+        // NFS grants an exclusive lock only on a descriptor that may write.
+        let opened = OpenOptions::new().read(true).write(exclusive).open(path);
+        let file = match opened.or_else(|_| File::open(path)) {
             Err(e) if e.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened.map_err(|e| Error::io(path, "lock it", e))?,
         };

@@ -86,7 +86,10 @@ impl Sizes {
 
     /// Everything that a running pipeline holds.
     pub fn flight_bytes(&self, depths: &Depths) -> u64 {
-        let reading = if self.cold > 0 { depths.arena_bytes + depths.sweep_bytes } else { 0 };
+        // A window is sampled by threads of its own, beside the pipeline's.
+        let ahead = (self.workspace + self.structure) * depths.samplers as u64;
+        let reading =
+            if self.cold > 0 { depths.arena_bytes + depths.sweep_bytes + ahead } else { 0 };
         self.buffer_bytes(depths) + self.workspace * depths.samplers as u64 + reading
     }
 

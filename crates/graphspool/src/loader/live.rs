@@ -181,6 +181,7 @@ impl Loader {
         packed.retain(|_| !options.topology_only);
         let threads = engine.threads(1);
         let mut residency = engine.residency(io)?;
+        *self.schedule.lock() = None;
         residency.vacate(engine, io)?;
         for lookup in packed.iter().filter(|of| of.table.file().is_some()) {
             lookup.table.set_rates(engine.rates(io, &lookup.table)?);
@@ -199,7 +200,9 @@ impl Loader {
             layout: options.layout,
             threads,
             working_bytes: free.saturating_sub(threads as u64 * each).max(1 << 20),
-            hot_room: &|largest| Replay::share(engine, largest, ranks).map_or(0, |(_, room)| room),
+            hot_room: &|largest| {
+                Replay::share(engine, largest, ranks).map_or(0, |(_, room)| room - room / 64)
+            },
             max_bytes: options.max_bytes,
         };
         spool::write(io, &options.path, &order)

@@ -293,6 +293,10 @@ impl Schedule {
                 next.start();
             }
         }
+        if now + 1 == end {
+            // Its last batches hold it now, so its scratch is freed as soon as they are read.
+            self.current = Some(Stretch { steps: end..end, window: None, bytes: 0, make_s: 0.0 });
+        }
         window
     }
 

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::fetch::{Place, Table, share_out};
 use crate::io::Io;
 use crate::sample::{Ticket, Workspace};
-use crate::spool::{Largest, Spool};
+use crate::spool::{Column, Largest, Manifest, Spool};
 
 pub struct Replay {
     engine: Arc<Engine>,
@@ -54,6 +54,24 @@ impl Replay {
         Ok((depths, engine.memory_bytes.saturating_sub(ranks * sizes.flight_bytes(&depths))))
     }
 
+    /// Hot rows that the budget cannot hold are staged like a pack's, which leaves room for fewer.
+    fn largest(&self, ranks: u64) -> Result<Largest> {
+        let Manifest { largest: written, columns, .. } = &self.spool.manifest;
+        let width = |of: &Column| (of.hot.bytes() / of.hot.rows().max(1)) as usize;
+        let offers: Vec<_> = columns.iter().map(|of| (&of.tiers[..], width(of))).collect();
+        (0..8).try_fold(*written, |largest, _| {
+            let counts = share_out(&offers, Self::share(&self.engine, largest, ranks)?.1);
+            let mut bytes = written.pack_bytes as f64;
+            for (&(tiers, width), mut held) in offers.iter().zip(counts) {
+                for tier in tiers {
+                    bytes += tier.rows.saturating_sub(held) as f64 * tier.score * width as f64;
+                    held = held.saturating_sub(tier.rows);
+                }
+            }
+            Ok(Largest { pack_bytes: written.rows_bytes.min(bytes as u64), ..largest })
+        })
+    }
+
     pub fn io(&self) -> &Io {
         &self.io
     }
@@ -65,7 +83,7 @@ impl Replay {
     /// Maps as much of each hot file as the budget holds. The rest of it is read as cold rows are.
     fn place(&self, io: &Io, room: u64) -> Result<Vec<Arc<Table>>> {
         let (_alone, columns) = (self.placing.lock(), &self.spool.manifest.columns);
-        let table = |column: &crate::spool::Column| self.spool.catalog.table(io, &column.hot);
+        let table = |column: &Column| self.spool.catalog.table(io, &column.hot);
         let tables = columns.iter().map(table).collect::<Result<Vec<_>>>()?;
         let offers: Vec<_> = columns
             .iter()
@@ -90,7 +108,7 @@ impl Replay {
     }
 
     pub fn start(&self, io: &Io, pass: Pass) -> Result<Epoch> {
-        let (started, largest) = (Instant::now(), self.spool.manifest.largest);
+        let (started, largest) = (Instant::now(), self.largest(pass.shard.local_ranks)?);
         let (depths, room) = Self::share(&self.engine, largest, pass.shard.local_ranks)?;
         let tables = Arc::new(self.place(io, room)?);
         let (spool, pool) = (self.spool.clone(), self.engine.pool.clone());

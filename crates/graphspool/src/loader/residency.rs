@@ -337,8 +337,7 @@ impl Residency {
                 }
                 (None, None) if find(&table).is_some_and(Column::is_whole) => {}
                 _ => {
-                    self.hot_files.remove(table.key());
-                    table.set_place(Place::Cold);
+                    self.release(io, &table)?;
                 }
             }
         }
@@ -371,6 +370,12 @@ impl Residency {
         Ok(())
     }
 
+    /// A window may still refer to the hot file, so dropping it would not free its pages.
+    fn release(&mut self, io: &Io, table: &Table) -> Result<()> {
+        table.set_place(Place::Cold);
+        self.hot_files.remove(table.key()).map_or(Ok(()), |file| file.resident.hold(io, 0))
+    }
+
     fn hold_hot(
         &mut self,
         engine: &Engine,
@@ -380,13 +385,14 @@ impl Residency {
         sweep_bytes: u64,
     ) -> Result<Place> {
         let (table, key) = (&column.table, column.table.key());
-        // Half of a capped scratch is left for windows and indexes.
-        let most =
-            engine.scratch.cap_bytes.map_or(u64::MAX, |cap| cap / 2 / table.row_bytes as u64);
-        let file_rows = file_rows.min(most);
-        if !self.hot_files.get(key).is_some_and(|file| file.serves(ranking, file_rows)) {
-            self.hot_files.remove(key);
-            table.set_place(Place::Cold);
+        let serves = |rows| self.hot_files.get(key).is_some_and(|file| file.serves(ranking, rows));
+        // Half of scratch is left for windows and indexes.
+        let file_rows = match serves(file_rows) {
+            true => file_rows,
+            false => file_rows.min(engine.scratch.limit_bytes()? / 2 / table.row_bytes as u64),
+        };
+        if !serves(file_rows) {
+            self.release(io, table)?;
             engine.warn_of_scratch_in_memory(io);
             let counts = (file_rows, column.count);
             let file = HotFile::obtain(io, &engine.scratch, (table, ranking), counts, sweep_bytes)?;

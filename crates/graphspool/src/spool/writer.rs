@@ -14,7 +14,7 @@ use crate::Result;
 use crate::error::{Kind, fail, show_bytes};
 use crate::fetch::{Packing, Place, Swept, Table};
 use crate::io::folder::{self, Staging, Volume};
-use crate::io::{Extent, Io, OutputFile, Stream};
+use crate::io::{Extent, Io, OutputFile, PAGE_BYTES, Stream};
 use crate::memory::{Bytes, Pool};
 use crate::sample::{Array, Lookup, Subgraphs, Ticket, Workspace, sample_many};
 use crate::store::{ArrayEntry, Dtype, FileEntry, MANIFEST, document, fingerprint, unique_id};
@@ -67,6 +67,17 @@ pub fn write(io: &Io, target: &Path, order: &Order) -> Result<Manifest> {
         fail!(
             Input,
             "{}: {count} batches are too many for one spool. Spool fewer epochs.",
+            target.display()
+        );
+    }
+    // A sweep buffers at least a page for each batch.
+    let keys = order.packed.iter().map(|of| order.lookups_of(&of.table).count()).max();
+    let least = (2 * PAGE_BYTES * order.tickets.len() * keys.unwrap_or(0)) as u64;
+    if least > order.working_bytes {
+        let (count, more) = (order.tickets.len(), show_bytes(least - order.working_bytes));
+        fail!(
+            Budget,
+            "{}: the memory budget is too small to pack {count} batches at once. Give {more} more, or spool fewer epochs.",
             target.display()
         );
     }

@@ -18,6 +18,8 @@ use crate::io::folder::{self, Lock, Volume};
 
 const INDEX: &str = "entry.json";
 const FORMAT: &str = "graphspool-scratch";
+/// Nothing of another name is ever removed.
+const KINDS: [&str; 8] = ["checked", "copy", "hot", "index", "probe", "ranks", "temp", "window"];
 /// Entries of these kinds serve one run, and go when their last user does.
 const TRANSIENT: [&str; 2] = ["window", "temp"];
 
@@ -53,7 +55,8 @@ impl Drop for Held {
 
 fn kind_of(path: &Path) -> Option<&str> {
     let (kind, hash) = path.file_name()?.to_str()?.split_once('-')?;
-    (hash.len() == 32 && hash.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(kind)
+    let is_hash = hash.len() == 32 && hash.bytes().all(|digit| digit.is_ascii_hexdigit());
+    (is_hash && KINDS.contains(&kind)).then_some(kind)
 }
 
 fn is_transient(path: &Path) -> bool {
@@ -170,6 +173,7 @@ impl Scratch {
         mut open: impl FnMut(Index, Entry) -> Result<Option<T>>,
         build: impl FnOnce(&Path) -> Result<Index>,
     ) -> Result<T> {
+        assert!(KINDS.contains(&kind));
         let path = self.root.join(format!("{kind}-{fingerprint}"));
         folder::create(&self.root)?;
         let label = format!("waiting while another process makes {}", path.display());
