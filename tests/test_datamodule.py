@@ -84,12 +84,12 @@ def test_stages_that_are_missing_or_malformed(path):
         DataModule(graph, [2], train={"paper": "train"})
 
 
-@pytest.mark.parametrize(("strategy", "ranks"), [("ddp_spawn", 3)])
-def test_ranks_share_out_the_seeds_and_score_as_one_process(path, tmp_path, strategy, ranks):
+def test_ranks_share_out_the_seeds_and_score_as_one_process(path, tmp_path):
+    strategy, ranks = "ddp_spawn", 2
     job = [sys.executable, datamodule_job.__file__, path, tmp_path, strategy, str(ranks)]
     subprocess.run(job, check=True, timeout=300)
     seen = [json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in range(ranks)]
-    assert {len(rank["train"]) for rank in seen} == {4}
+    assert {len(rank["train"]) for rank in seen} == {5}
     assert {seed for rank in seen for seed in flat(rank["train"])} == set(arrays()["train_idx"])
 
     alone = Model()

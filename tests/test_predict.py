@@ -6,8 +6,20 @@ import numpy as np
 import pytest
 from training import CLASSES, arrays, refusal, result, store, typed_arrays
 
-from graphspool._training import outputs
+import graphspool
 
+TABLES = """
+[nodes]
+file = "nodes.csv"
+id = "id"
+features = ["sign"]
+label = "y"
+
+[edges]
+file = "edges.csv"
+src = "a"
+dst = "b"
+"""
 QUICK = ["--hidden", 8, "--epochs", 2, "--lr", 0.02, "--eval-fanout", "all,all"]
 
 
@@ -119,3 +131,18 @@ def test_bad_input_changes_no_file(predict, tmp_path, arguments, message):
 def test_a_store_that_the_model_does_not_fit(predict, tmp_path):
     other = store(tmp_path, typed_arrays() | {"paper/x": np.ones((600, 5))})
     assert "8 features of each paper" in refusal("predict", other, *predict[2:], "out.npy")
+
+
+def test_rows_go_under_the_ids_of_the_tables(tmp_path):
+    parquet = pytest.importorskip("pyarrow.parquet", reason="it writes Parquet")
+    pytest.importorskip("duckdb", reason="it imports tables")
+    names = [f"n{7 * row % 40:03}" for row in range(40)]
+    rows = "".join(f"{name},{int(name[1:]) % 2},{int(name[1:]) % 2 * 2 - 1}\n" for name in names)
+    (tmp_path / "nodes.csv").write_text("id,y,sign\n" + rows)
+    (tmp_path / "edges.csv").write_text("a,b\n" + "".join(f"{name},{name}\n" for name in names))
+    (tmp_path / "graph.toml").write_text(TABLES)
+    graphspool.import_graph("graph.toml", "graph.gs")
+    result("train", "graph.gs", "--epochs", 20, "--hidden", 16, "--lr", 0.05)
+    result("predict", "graph.gs", "out.parquet")
+    table = parquet.read_table("out.parquet").to_pydict()
+    assert dict(zip(*table.values(), strict=True)) == {name: int(name[1:]) % 2 for name in names}

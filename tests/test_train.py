@@ -126,6 +126,9 @@ def test_a_finished_run_is_kept_and_can_be_extended(plain, tmp_path):
     first = result("train", plain, *QUICK, "--out", "run", "--resume")
     assert "--resume" in refusal("train", plain, "--out", "run")
     assert "--hidden 16, not 32" in refusal("train", plain, "--resume", "run", "--hidden", 32)
+    assert "at epoch 3" in refusal("train", plain, "--resume", "run", "--epochs", 2)
+    assert "without --preset" in refusal("train", plain, "--resume", "run", "--preset", "mag240m")
+    assert "only weights" in refusal("train", plain, "--resume", "run/best.ckpt")
     assert result("train", plain, "--resume", "run")["test_acc"] == first["test_acc"]
     result("train", plain, "--resume", "run", "--epochs", 5)
     result("train", plain, *QUICK, "--epochs", 5, "--out", "whole")
@@ -192,3 +195,8 @@ def test_ranks_killed_in_mid_epoch_resume_under_torchrun(tmp_path):
 )
 def test_bad_input(tmp_path, changes, arguments, message):
     assert message in refusal("train", store(tmp_path, arrays() | changes), *arguments)
+
+
+def test_running_out_of_memory_is_explained(plain, monkeypatch):
+    monkeypatch.setattr(Classifier, "training_step", lambda *_: torch.empty(2**58))
+    assert "Lower --hidden" in refusal("train", plain)

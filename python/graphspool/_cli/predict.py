@@ -7,7 +7,7 @@ from typing import Any
 
 from .._errors import InputError
 from .._training import outputs
-from .._training.startup import load_frameworks, open_store
+from .._training.startup import explained_memory, load_frameworks, open_store
 from .common import add_json, add_memory, add_scratch
 from .train import COUNT, fanout
 
@@ -55,7 +55,8 @@ def run(args: argparse.Namespace) -> None:
         batch_size=args.batch_size,
         device=args.device,
     )
-    result = predict.predict(graph, saved, request)
+    with explained_memory("Lower --batch-size or --fanout, or use --device cpu."):
+        result = predict.predict(graph, saved, request)
     if args.json:
         print(json.dumps(result))
         return

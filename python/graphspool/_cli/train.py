@@ -10,7 +10,7 @@ from typing import Any
 
 from .._training.features import prepare
 from .._training.settings import MODELS, PRESETS, Settings
-from .._training.startup import load_frameworks, open_store
+from .._training.startup import explained_memory, load_frameworks, open_store
 from .common import add_json, add_memory, add_scratch
 
 
@@ -87,7 +87,8 @@ def run(args: argparse.Namespace) -> None:
         model = args.model or PRESETS[args.preset].model
         if prepare(graph, args.store, model, args.memory):
             graph = open_store(args)
-    result = fit.fit(graph, request, saved)
+    with explained_memory("Lower --hidden, a batch size, or a fan-out."):
+        result = fit.fit(graph, request, saved)
     if result is not None:
         print(json.dumps(result) if args.json else _summary(result))
 

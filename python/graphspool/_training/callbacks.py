@@ -132,6 +132,7 @@ class Report(Callback):
         self._close()
         if trainer.is_global_zero:
             self._bar = _progress.bar(label, int(batches), "batch")
+            self._bar.unit_scale = False
 
     def _close(self) -> None:
         if self._bar is not None:

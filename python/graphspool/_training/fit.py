@@ -68,7 +68,7 @@ def find_resumed(request: Request) -> runs.Saved | None:
         return None
     if isinstance(request.resume, Path):
         saved = runs.load(request.resume, runs.LAST)
-        if saved.path.name == runs.BEST:
+        if saved.epoch is None:
             raise InputError(
                 f"{saved.path}: holds only weights. Resume from {runs.LAST} beside it."
             )
@@ -116,8 +116,6 @@ def fit(graph: Graph, request: Request, saved: runs.Saved | None) -> dict[str, A
                 f"Stopped. To go on: graphspool train {request.store} --resume {checkpoints.folder}"
             )
         raise SystemExit(143 if trainer.received_sigterm else 130) from stop
-    if not module.best:
-        raise InputError(f"--epochs {chosen.epochs} leaves no epoch to train. Give more.")
     module.network.load_state_dict(module.best["weights"])
     if "test" in splits:
         trainer.test(module, datamodule=data, verbose=False)
@@ -168,6 +166,10 @@ def _resumed(
                 f"{saved.path}: was trained with --{name.replace('_', '-')} {before[name]}, not "
                 f"{value}. Leave that option out, or start a new run without --resume."
             )
+    if request.preset and saved.settings.deep_head != settings.PRESETS[request.preset].deep_head:
+        raise InputError(f"{saved.path}: was trained without --preset. Leave it out.")
+    if request.given.get("epochs", saved.settings.epochs) < (saved.epoch or 0):
+        raise InputError(f"{saved.path}: is at epoch {saved.epoch}. Give --epochs that or more.")
     task.check_fits(job, graph)
     splits = _splits(graph, *task.find_labels(graph, job.node_type, job.label))
     if max(nodes.classes.max() for nodes in splits.values()) >= job.classes:

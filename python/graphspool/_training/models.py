@@ -98,8 +98,12 @@ class Layer(nn.Module):
         for relation, conv in zip(self.relations, self.convs, strict=True):
             source, _, target = relation
             if block.targets[target]:
-                messages = _convolve(conv, x[source], own[target], block.edges[relation])
-                out[target] = out[target] + messages
+                sources, edges = x[source], block.edges[relation]
+                if isinstance(conv, GATConv):
+                    # It projects every row that it is given, and most are other relations'.
+                    used, starts = edges[0].unique(return_inverse=True)
+                    sources, edges = sources[used], torch.stack([starts, edges[1]])
+                out[target] = out[target] + _convolve(conv, sources, own[target], edges)
         return torch.cat(list(out.values()))
 
     def _merged(self, x: Rows, block: Block) -> Tensor:

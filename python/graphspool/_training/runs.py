@@ -28,6 +28,8 @@ class Saved:
     task: Task
     settings: Settings
     best: dict[str, Any]
+    #: The epoch that training had reached, from 1. None if there are only weights.
+    epoch: int | None
 
 
 def create(out: Path | None, store: Path, model: str, resuming: bool) -> Path:
@@ -68,8 +70,9 @@ def load(path: Path, name: str) -> Saved:
         with zipfile.ZipFile(path) as archive:  # torch does not check the checksums that it wrote
             if archive.testzip() is not None:
                 raise ValueError("wrong checksum")
-        saved = torch.load(path, map_location="cpu", weights_only=True)["graphspool"]
-        return Saved(path, Task(**saved["task"]), Settings(**saved["settings"]), saved["best"])
+        whole = torch.load(path, map_location="cpu", weights_only=True)
+        own, epoch = whole["graphspool"], whole["epoch"] + 1 if "epoch" in whole else None
+        return Saved(path, Task(**own["task"]), Settings(**own["settings"]), own["best"], epoch)
     except (
         zipfile.BadZipFile,
         pickle.PickleError,

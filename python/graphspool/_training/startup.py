@@ -8,10 +8,12 @@ import logging
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import graphspool
 
-from .._errors import Error
+from .._errors import BudgetError, Error
 
 #: Advice to the author of a training script, who here is not the user.
 _NOT_FOR_USERS = (
@@ -26,6 +28,17 @@ _NOT_FOR_USERS = (
 
 def open_store(args: argparse.Namespace) -> graphspool.Graph:
     return graphspool.open(args.store, memory=args.memory, scratch=args.scratch)
+
+
+@contextmanager
+def explained_memory(remedy: str) -> Iterator[None]:
+    """Turn torch's failure to allocate, on a CPU or a GPU, into a message."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not any(text in str(error) for text in ("out of memory", "can't allocate memory")):
+            raise
+        raise BudgetError(f"the model ran out of memory. {remedy}") from None
 
 
 def load_frameworks(lightning: bool = True) -> None:
