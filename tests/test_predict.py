@@ -7,6 +7,7 @@ import pytest
 from training import CLASSES, arrays, refusal, result, store, typed_arrays
 
 import graphspool
+from graphspool._training import outputs
 
 TABLES = """
 [nodes]
