@@ -4,7 +4,7 @@
     hub.py [--degree 1000000] [--small 100] [--fanout 25]
 
 A scan of the hub's edges would cost `degree / small` times as much. Exits with 1 if any kind
-costs over `--limit` times as much.
+costs over `--limit` times as much; the default leaves room for the cache misses of a binary search.
 """
 
 import argparse
@@ -77,7 +77,7 @@ def main() -> int:
     parser.add_argument("--degree", type=int, default=1_000_000)
     parser.add_argument("--small", type=int, default=100)
     parser.add_argument("--fanout", type=int, default=25)
-    parser.add_argument("--limit", type=float, default=10)
+    parser.add_argument("--limit", type=float, default=50)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

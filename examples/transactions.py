@@ -1,6 +1,6 @@
 """Predict both labels of a transaction from what happened before it.
 
-    python benchmarks/make_graph.py trade trade --scale 0.02
+    python benchmarks/make_graph.py trade trade --scale 0.1
     graphspool import trade trade.gs --undirected
     python examples/transactions.py trade.gs
 
@@ -121,7 +121,7 @@ def main() -> None:
     parser.add_argument("store", help="the trade graph, imported with --undirected")
     parser.add_argument("--fanout", type=int, default=30)
     parser.add_argument("--epochs", type=int, default=2)
-    parser.add_argument("--batches", type=int, default=1000, help="at most, in an epoch")
+    parser.add_argument("--batches", type=int, default=200, help="at most, in an epoch")
     parser.add_argument("--memory", help="such as 4GiB")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
