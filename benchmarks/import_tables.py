@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 DAYS = 365
+PEERS = ("pandas-dict", "pandas-factorize")
 
 
 def generate(folder: Path, edges: int) -> None:
@@ -41,16 +42,18 @@ def generate(folder: Path, edges: int) -> None:
     partial.rename(folder)
 
 
-def peer(folder: Path, out: Path) -> None:
-    """The recipe of PyG's tutorial on loading CSV, with `map` for its list comprehension."""
+def peer(folder: Path, out: Path, with_dict: bool) -> None:
+    """The usual way is a dict of ids. `factorize` is the quickest that pandas has."""
     import pandas as pd
 
     frame = pd.concat(map(pd.read_csv, sorted(folder.glob("*.csv"))), ignore_index=True)
-    distinct = pd.concat([frame["source"], frame["target"]]).unique()
-    numbers = {name: number for number, name in enumerate(distinct)}
+    ends = pd.concat([frame["source"], frame["target"]], ignore_index=True)
+    if with_dict:
+        numbers = ends.map({name: at for at, name in enumerate(ends.unique().tolist())}).to_numpy()
+    else:
+        numbers = pd.factorize(ends)[0]
     out.mkdir()
-    ends = [frame[end].map(numbers).to_numpy() for end in ("source", "target")]
-    np.save(out / "edge_index.npy", np.stack(ends))
+    np.save(out / "edge_index.npy", numbers.reshape(2, -1))
     np.save(out / "amount.npy", frame["amount"].to_numpy(np.float32))
 
 
@@ -70,26 +73,25 @@ def main() -> None:
     parser.add_argument("--edges", type=int, default=10_000_000)
     parser.add_argument("--memory", default="2GiB")
     parser.add_argument("--no-peer", action="store_true")
-    parser.add_argument("--step", choices=["generate", "peer"], help="run only this")
+    parser.add_argument("--step", choices=["generate", *PEERS], help="run only this")
     args = parser.parse_args()
     tables, out = args.folder / f"edges-{args.edges}", args.folder / "imported"
+    if args.step == "generate":
+        return generate(tables, args.edges)
     if args.step:
-        return peer(tables, out) if args.step == "peer" else generate(tables, args.edges)
+        return peer(tables, out, args.step == "pandas-dict")
 
     again = (__file__, args.folder, "--edges", args.edges, "--step")
     if not tables.exists():
         measure(*again, "generate")
     commands = {"graphspool": ("-m", "graphspool", "import", tables, out, "--memory", args.memory)}
     if not args.no_peer:
-        commands["pandas"] = (*again, "peer")
-    result: dict[str, object] = {"edges": args.edges}
-    seconds = []
+        commands |= {name: (*again, name) for name in PEERS}
+    result: dict = {"edges": args.edges}
     for name, command in commands.items():
-        result[name] = run = measure(*command)
-        seconds.append(run["seconds"])
+        result[name] = measure(*command)
+        result[name]["ratio"] = round(result[name]["seconds"] / result["graphspool"]["seconds"], 2)
         shutil.rmtree(out)
-    if not args.no_peer:
-        result["speedup"] = round(seconds[1] / seconds[0], 2)
     print(json.dumps(result))
 
 

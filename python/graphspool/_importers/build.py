@@ -70,14 +70,15 @@ def is_plain(file: FileArray) -> bool:
     return in_rows and file.dtype.isnative
 
 
-def _label(source: Source, name: str) -> str:
-    return str(source.path) if isinstance(source, FileArray) else name
-
-
 class _Recipe:
     def __init__(self, spec: GraphSpec, work: Path, copy: bool) -> None:
         self.spec, self.work, self.copy = spec, work, copy
         self.arrays: list[np.ndarray] = []
+
+    def label(self, source: Source, name: str) -> str:
+        """The path, unless that is one which an importer made up."""
+        is_known = isinstance(source, FileArray) and source.path.parent != self.work
+        return str(source.path) if isinstance(source, FileArray) and is_known else name
 
     def node_type(self, name: str) -> dict[str, Any]:
         nodes = self.spec.nodes[name]
@@ -88,7 +89,7 @@ class _Recipe:
             names = sorted(nodes.columns, key=lambda column: column != "x")
             count = Counter(nodes.columns[column].shape[0] for column in names).most_common(1)[0][0]
             first = next(column for column in names if nodes.columns[column].shape[0] == count)
-            witness = f", going by {_label(nodes.columns[first], first)}"
+            witness = f", going by {self.label(nodes.columns[first], first)}"
         return {
             "name": name,
             "count": count,
@@ -126,8 +127,8 @@ class _Recipe:
             edges = np.empty((2, 0), np.int64)
         if len(edges.shape) != 2 or 2 not in edges.shape or edges.dtype == bool:
             raise InputError(
-                f"{_label(edges, name)}: is {edges.dtype} of shape {edges.shape}, but edges are "
-                "numbers of shape [2, E] or [E, 2]."
+                f"{self.label(edges, name)}: is {edges.dtype} of shape {edges.shape}, but edges "
+                "are numbers of shape [2, E] or [E, 2]."
             )
         return self.input(edges.T if edges.shape[0] == 2 else edges, name)
 
@@ -137,15 +138,16 @@ class _Recipe:
         for name, column in columns.items():
             if column.shape[:1] != (count,):
                 raise InputError(
-                    f"{_label(column, name + of)}: has shape {column.shape}, but there are {count} "
-                    f"{counted}. A column's length must be one row for each; fix it or remove it."
+                    f"{self.label(column, name + of)}: has shape {column.shape}, but there are "
+                    f"{count} {counted}. A column's length must be one row for each; fix it or "
+                    "remove it."
                 )
         return {name: self.input(of_, name + of, not self.copy) for name, of_ in columns.items()}
 
     def splits(self, splits: dict[str, Source], count: int | None, of: str) -> dict[str, Any]:
         described = {}
         for name, ids in splits.items():
-            label = _label(ids, f"split {name}{of}")
+            label = self.label(ids, f"split {name}{of}")
             lengths = [length for length in ids.shape if length != 1] or [1]
             if len(lengths) > 1 or (ids.dtype == bool and count not in (None, lengths[0])):
                 raise InputError(
@@ -161,7 +163,7 @@ class _Recipe:
         return described
 
     def input(self, source: Source, name: str, refer: bool = False) -> dict[str, Any]:
-        label = _label(source, name)
+        label = self.label(source, name)
         location: dict[str, Any]
         if isinstance(source, FileArray):
             location = {"file": {"path": str(source.path.resolve()), "offset": source.offset}}

@@ -10,7 +10,11 @@ use std::path::PathBuf;
 use memmap2::MmapMut;
 
 use crate::io::{DataFile, Io, OutputFile, PAGE_BYTES, Reader, folder};
+use crate::memory::prefetch;
 use crate::{Error, Result};
+
+/// Hundreds of tapes may advance in turn, which is more than the processor follows by itself.
+const AHEAD_BYTES: usize = 64;
 
 pub struct Tape {
     io: Io,
@@ -40,7 +44,9 @@ impl Tape {
         }
         let start = self.held.end;
         self.held.end += bytes;
-        Ok(&mut self.buffer.as_mut().expect("allocated above")[start..start + bytes])
+        let buffer = self.buffer.as_mut().expect("allocated above");
+        prefetch(buffer, self.held.end + AHEAD_BYTES);
+        Ok(&mut buffer[start..start + bytes])
     }
 
     /// Ends the writing. What never outgrew the buffer stays in it.
@@ -64,7 +70,9 @@ impl Tape {
         let start = self.held.start;
         self.held.start += bytes;
         assert!(self.held.start <= self.held.end, "no more is read than was written");
-        Ok(self.buffer.as_ref().map_or(&[], |buffer| &buffer[start..start + bytes]))
+        let buffer = self.buffer.as_deref().unwrap_or_default();
+        prefetch(buffer, self.held.start + AHEAD_BYTES);
+        Ok(&buffer[start..start + bytes])
     }
 
     /// Some whole records, or nothing at the end.

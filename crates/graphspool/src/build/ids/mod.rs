@@ -1,7 +1,7 @@
 //! Numbers the ids of one node type, which are any strings, in a fixed amount of memory.
 //!
 //! Every mention of an id goes to one of 256 parts by its hash, and a *route* records which. Each
-//! part then finds its distinct ids alone, in a table that usually fits the processor's cache. A
+//! part then finds its distinct ids alone, in a table of its own. A
 //! merge of the sorted parts numbers them, and replaying the route restores the mentions' order.
 //!
 //! Declared ids are numbered as they came. The others follow, shortest first and then by bytes,
@@ -148,7 +148,7 @@ impl IdMapper {
         let mut count = 0;
         for id in ids {
             assert!(id.len() <= MAX_ID_BYTES, "the reader refuses longer ids");
-            // A part's hash table reads the lowest and the highest bits, so these are neither.
+            // A part's hash table reads the low half of the hash.
             let part = (xxh3_64(id) >> 40) as u8;
             let end = 3 + id.len();
             let extra = if role == Role::Declare { 4 } else { 0 };

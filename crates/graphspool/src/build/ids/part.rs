@@ -6,6 +6,11 @@ use super::{Tape, UNKNOWN};
 use crate::Result;
 use crate::error::{fail, show_bytes};
 use crate::io::Reader;
+use crate::memory::prefetch;
+
+const GROUP: usize = 32;
+const RANKED_BYTES: usize = 14;
+type Rank = [u32; 4];
 
 pub const DECLARE: u8 = 0;
 pub const ADD: u8 = 1;
@@ -32,7 +37,7 @@ fn length(bytes: &[u8]) -> usize {
 /// The least id that a part has left. The fields' order is that of the comparison.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Head {
-    pub rank: u128,
+    pub rank: Rank,
     pub id: Vec<u8>,
     pub part: usize,
     pub local: u32,
@@ -40,12 +45,14 @@ pub struct Head {
 }
 
 /// An id's length and first bytes, which order most pairs of ids without a look at the rest.
-fn rank(id: &[u8]) -> u128 {
-    let mut bytes = [0; 16];
-    let known = id.len().min(14);
-    bytes[..2].copy_from_slice(&(id.len() as u16).to_be_bytes());
-    bytes[2..2 + known].copy_from_slice(&id[..known]);
-    u128::from_be_bytes(bytes)
+#[inline]
+fn rank(id: &[u8]) -> Rank {
+    let pack = |bytes: &[u8]| bytes.iter().fold(0, |packed, &byte| packed << 8 | u32::from(byte));
+    let word = |at: usize, bytes: usize| match id.get(at..at + bytes) {
+        Some(whole) => pack(whole),
+        None => pack(id.get(at..).unwrap_or_default()),
+    };
+    [(id.len() as u32) << 16 | word(0, 2), word(2, 4), word(6, 4), word(10, 4)]
 }
 
 impl Head {
@@ -69,26 +76,35 @@ impl Part {
         mut mentions: Tape,
         table_bytes: usize,
     ) -> Result<()> {
-        let mut table = Distinct::default();
+        let (mut table, mut locals) = (Distinct::default(), Vec::new());
         mentions.rewind()?;
         while !mentions.is_empty() {
-            let mut rest = mentions.take_some(reader)?;
-            while let Some((&kind, record)) = rest.split_first() {
-                let id;
-                (id, rest) = record[2..].split_at(length(record));
-                let local = table.intern(id);
-                let entry = &mut table.entries[local as usize];
-                entry.is_node |= kind != REFER;
-                if kind != DECLARE {
-                    self.locals.append(4)?.copy_from_slice(&local.to_le_bytes());
-                    continue;
+            let (mut rest, mut group) = (mentions.take_some(reader)?, Vec::new());
+            while !rest.is_empty() {
+                // The slots of a group are fetched together, so that their cache misses overlap.
+                table.make_room(GROUP);
+                while let Some((&kind, record)) = rest.split_first().filter(|_| group.len() < GROUP)
+                {
+                    let (id, node);
+                    (id, rest) = record[2..].split_at(length(record));
+                    (node, rest) = rest.split_at(if kind == DECLARE { 4 } else { 0 });
+                    group.push((kind, id, node, table.prepare(id)));
                 }
-                if entry.node == UNKNOWN {
-                    entry.node = word(rest);
-                } else {
-                    self.repeat.get_or_insert((entry.node, word(rest)));
+                for (kind, id, node, key) in group.drain(..) {
+                    let local = table.intern(id, key);
+                    table.is_node[local as usize] |= kind != REFER;
+                    let declared = &mut table.nodes[local as usize];
+                    if kind != DECLARE {
+                        locals.push(local);
+                    } else if *declared == UNKNOWN {
+                        *declared = word(node);
+                    } else {
+                        self.repeat.get_or_insert((*declared, word(node)));
+                    }
                 }
-                rest = &rest[4..];
+                let bytes: &[u8] = bytemuck::cast_slice(&locals);
+                self.locals.append(bytes.len())?.copy_from_slice(bytes);
+                locals.clear();
             }
             if table.bytes() > table_bytes {
                 let had = show_bytes(table_bytes as u64);
@@ -98,16 +114,17 @@ impl Part {
                 );
             }
         }
-        self.distinct = table.entries.len();
-        let nodes =
-            (0..self.distinct as u32).filter(|&local| table.entries[local as usize].is_node);
-        let mut order: Vec<_> = nodes.map(|local| (rank(table.id(local)), local)).collect();
-        order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| table.id(a.1).cmp(table.id(b.1))));
-        for (_, local) in order {
+        self.distinct = table.nodes.len();
+        let mut order = std::mem::take(&mut table.slots);
+        order.retain(|slot| slot.local != UNKNOWN && table.is_node[slot.local as usize]);
+        order.sort_unstable_by(|a, b| {
+            a.key.rank.cmp(&b.key.rank).then_with(|| table.id(a.local).cmp(table.id(b.local)))
+        });
+        for Slot { local, .. } in order {
             let id = table.id(local);
             let record = self.sorted.append(10 + id.len())?;
             record[..4].copy_from_slice(&local.to_le_bytes());
-            record[4..8].copy_from_slice(&table.entries[local as usize].node.to_le_bytes());
+            record[4..8].copy_from_slice(&table.nodes[local as usize].to_le_bytes());
             record[8..10].copy_from_slice(&(id.len() as u16).to_le_bytes());
             record[10..].copy_from_slice(id);
         }
@@ -129,52 +146,96 @@ impl Part {
             }
         }
         while !self.locals.is_empty() {
-            for local in self.locals.take_some(reader)?.as_chunks::<4>().0 {
-                nodes.append(4)?.copy_from_slice(&node_of[word(local) as usize].to_le_bytes());
+            for locals in self.locals.take_some(reader)?.chunks(4 * GROUP) {
+                let out = nodes.append(locals.len())?.as_chunks_mut::<4>().0;
+                for (out, local) in out.iter_mut().zip(locals.as_chunks::<4>().0) {
+                    *out = node_of[word(local) as usize].to_le_bytes();
+                }
             }
         }
         nodes.rewind()
     }
 }
 
-struct Entry {
-    start: usize,
-    bytes: u16,
-    is_node: bool,
-    node: u32,
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Key {
+    rank: Rank,
+    hash: u32,
 }
 
-/// A set of ids that counts them as they come, and keeps their bytes in one allocation.
+#[derive(Clone, Copy)]
+struct Slot {
+    key: Key,
+    /// `UNKNOWN` in a free slot.
+    local: u32,
+}
+
+/// A set of ids that counts them as they come. A short id is found by one look at its slot.
 #[derive(Default)]
 struct Distinct {
-    table: hashbrown::HashTable<u32>,
-    entries: Vec<Entry>,
+    slots: Vec<Slot>,
     text: Vec<u8>,
+    /// By local number: where the id ends in `text`, its declared node, and whether it is a node.
+    ends: Vec<usize>,
+    nodes: Vec<u32>,
+    is_node: Vec<bool>,
 }
 
 impl Distinct {
     fn id(&self, local: u32) -> &[u8] {
-        let entry = &self.entries[local as usize];
-        &self.text[entry.start..][..entry.bytes.into()]
+        let start = local.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
+        &self.text[start..self.ends[local as usize]]
+    }
+
+    /// Keeps the table at most two thirds full.
+    fn make_room(&mut self, more: usize) {
+        let needed = (self.ends.len() + more) * 3 / 2;
+        if needed > self.slots.len() {
+            let free = Slot { key: Key::default(), local: UNKNOWN };
+            let old = std::mem::replace(&mut self.slots, vec![free; needed.next_power_of_two()]);
+            for slot in old.into_iter().filter(|slot| slot.local != UNKNOWN) {
+                let at = self.probe(slot.key, |_| false);
+                self.slots[at] = slot;
+            }
+        }
     }
 
     #[inline]
-    fn intern(&mut self, id: &[u8]) -> u32 {
-        if let Some(&local) = self.table.find(xxh3_64(id), |&local| self.id(local) == id) {
-            return local;
-        }
-        let local = self.entries.len() as u32;
-        let (start, bytes) = (self.text.len(), id.len() as u16);
-        self.entries.push(Entry { start, bytes, is_node: false, node: UNKNOWN });
-        self.text.extend_from_slice(id);
-        let mut table = std::mem::take(&mut self.table);
-        table.insert_unique(xxh3_64(id), local, |&local| xxh3_64(self.id(local)));
-        self.table = table;
-        local
+    fn prepare(&self, id: &[u8]) -> Key {
+        let hash = xxh3_64(id) as u32;
+        prefetch(&self.slots, hash as usize & (self.slots.len() - 1));
+        Key { rank: rank(id), hash }
     }
 
-    /// With room for the sort.
+    /// The slot with this key whose id `is_same`, or else a free one.
+    #[inline]
+    fn probe(&self, key: Key, is_same: impl Fn(u32) -> bool) -> usize {
+        let mut at = key.hash as usize;
+        loop {
+            at &= self.slots.len() - 1;
+            let slot = &self.slots[at];
+            if slot.local == UNKNOWN || (slot.key == key && is_same(slot.local)) {
+                return at;
+            }
+            at += 1;
+        }
+    }
+
+    #[inline]
+    fn intern(&mut self, id: &[u8], key: Key) -> u32 {
+        let at = self.probe(key, |local| id.len() <= RANKED_BYTES || self.id(local) == id);
+        if self.slots[at].local == UNKNOWN {
+            self.slots[at] = Slot { key, local: self.ends.len() as u32 };
+            self.text.extend_from_slice(id);
+            self.ends.push(self.text.len());
+            self.nodes.push(UNKNOWN);
+            self.is_node.push(false);
+        }
+        self.slots[at].local
+    }
+
+    /// With the old slots, which live on while the table grows.
     fn bytes(&self) -> usize {
-        self.text.len() + self.entries.len() * (size_of::<Entry>() + 48)
+        self.text.len() + self.ends.len() * 13 + self.slots.len() * size_of::<Slot>() * 3 / 2
     }
 }
