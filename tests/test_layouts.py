@@ -288,7 +288,7 @@ def test_graphbolt_typed(tmp_path, rng):
     root, weight = tmp_path / "set", torch.rand(2, 3)
     save_arrays(root, {"feat": rng.random((4, 2)), "seeds": [3, 1], "labels": [7, 8]})
     torch.save(weight, root / "weight.pt")
-    (root / "writes.csv").write_text("0,3\n1,2\n")
+    (root / "writes.csv").write_text("0,3\n \n1,2\n")
     description = """
         graph:
           nodes: [{type: author, num: 2}, {type: paper, num: 4}]

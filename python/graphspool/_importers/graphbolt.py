@@ -14,6 +14,7 @@ from .work import Appender, flatten_lone, read_rows, row_ranges
 
 NAME = "GraphBolt"
 _SETS = {"train_set": "train", "validation_set": "val", "test_set": "test"}
+_FORMATS = ["numpy", "torch", "csv (for edges)"]
 _NODE_COLUMNS = {"feat": "x", "label": "y", "labels": "y"}
 _EDGE_COLUMNS = {"feat": "edge_attr", "label": "edge_label", "labels": "edge_label"}
 
@@ -71,7 +72,7 @@ class _Reader:
         if entry["format"] == "numpy":
             return describe(path)
         if entry["format"] != "torch":
-            raise unknown(f"format in {self.path}:", entry["format"], ["numpy", "torch"])
+            raise unknown(f"format in {self.path}:", entry["format"], _FORMATS)
         tensor = pickles.load(path, self.context)
         if not isinstance(tensor, FileArray | np.ndarray):
             raise InputError(f"{path}: holds no tensor. Save one tensor in it.")

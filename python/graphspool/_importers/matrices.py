@@ -15,6 +15,7 @@ from .archives import OPENERS, unpacking
 from .spec import Context
 from .work import Appender, piece_bytes
 
+_SPACES_ONLY = re.compile(r"^[ \t]+$", re.MULTILINE)
 _EMPTY_CELL = re.compile(r'""|(?<=,)(?=,|$)|^(?=,)', re.MULTILINE)
 
 
@@ -40,6 +41,7 @@ def read_matrix(path: Path, context: Context, ids: bool = False) -> FileArray:
     out, line = Appender(context, np.int64, (2,) if ids else (1,)), 1
     for block in text_blocks(path, context):
         width = out.row_shape[0] if out.rows or ids else None
+        block = _SPACES_ONLY.sub("", block) if " " in block or "\t" in block else block
         rows = _parse(block, np.int64) if out.dtype == np.int64 else None
         if rows is None:
             out.convert(np.float64 if ids else np.float32)

@@ -19,7 +19,9 @@ def read(path: Path, context: Context, options: dict[str, Any]) -> GraphSpec:
     """`options` are for a lone table."""
     if is_archive(path):
         return read(_only_child(unpack(path, context)), context, options)
-    if path.name == "metadata.yaml" and path.is_file():
+    if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
+        if path.name != "metadata.yaml":
+            raise InputError(f"{path}: GraphBolt's description is named metadata.yaml. Rename it.")
         path = path.parent
     if not path.exists() and not set("*?[") & set(str(path)):
         raise MissingError(f"{path}: not found. Check the path.")
