@@ -59,9 +59,7 @@ class Batch:
 
     def __repr__(self) -> str:
         def show(fields: Fields) -> str:
-            sized = {
-                k: list(v.shape) if isinstance(v, np.ndarray) else v for k, v in fields.items()
-            }
+            sized = {k: list(v.shape) if hasattr(v, "shape") else v for k, v in fields.items()}
             return ", ".join(f"{name}={value}" for name, value in sized.items())
 
         groups: dict[Any, Fields] = {**self.nodes, **self.edges}

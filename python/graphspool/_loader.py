@@ -14,7 +14,7 @@ from ._explain import explain
 from ._graph import Graph, as_graph
 from ._identity import Identity, of_request
 from ._options import Sampling
-from ._passes import Custom, Passes, hints_of
+from ._passes import Custom, Passes, hints_of, sender_of
 from ._ranks import Sharding
 from ._request import Request
 from ._seeds import Seeds, check_ids, link_seeds, node_seeds
@@ -45,6 +45,9 @@ class Loader(Passes):
         shard: divide each epoch among the ranks of a job. With `"even"` all take equally many
             steps, and with `"exact"` each seed is seen once. See `docs/distributed.md`.
         rank, world_size: by default those of `torch.distributed`.
+        device: deliver torch tensors there, copied while the consumer has the batch before.
+        dtype: convert `x` and `edge_attr` on the device, or the fields that a dict names.
+        device_memory: keep so many bytes of the hottest rows on the device.
         **sampling: `shuffle`, `drop_last`, `columns`, `replace`, `disjoint`, `subgraph_type`,
             `layers`, `shared_fanout`, `weight_attr`, `time_attr`, `temporal_strategy`,
             `strict_time`, `time_window`, `input_time`, `edge_label`, `edge_label_time`,
@@ -67,9 +70,14 @@ class Loader(Passes):
         shard: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        device: Any = None,
+        dtype: Any = None,
+        device_memory: Size | None = None,
         **sampling: Any,
     ) -> None:
-        super().__init__(seed, Sharding(shard, rank, world_size))
+        super().__init__(
+            seed, Sharding(shard, rank, world_size), sender_of(device, dtype, device_memory)
+        )
         known = list(Sampling.__dataclass_fields__)[2:]
         for name in set(sampling) - set(known):
             raise unknown("argument", name, known)
@@ -105,7 +113,8 @@ class Loader(Passes):
     def _engine(self) -> _core.Loader:
         if self.graph._refresh() is not self._bound_to:
             self._bind()
-        return self._opened.get(lambda: self._request.open(self._hints))
+        hints = {**self._hints, "tier_bytes": self._tier_bytes}
+        return self._opened.get(lambda: self._request.open(hints))
 
     def _identity(self) -> Identity:
         if self.graph._refresh() is not self._bound_to:
@@ -184,6 +193,8 @@ class Loader(Passes):
             max_size: refuse to start if the spool would be larger. By default the free space.
         """
         engine, epochs = self._engine(), whole_number(epochs, "epochs", 1, 2**31)
+        if self._tier_bytes:
+            engine = self._request.open(self._hints)
         orders = [self._order(epoch) for epoch in range(epochs)]
         counts = {self._batches() if custom is None else len(custom[1]) for _, custom in orders}
         if len(counts) > 1:

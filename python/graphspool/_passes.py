@@ -3,9 +3,9 @@
 import json
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from ._engine import one_of, whole_number
 from ._errors import InputError, warn
 from ._identity import Identity, difference, digest
 from ._ranks import Sharding, alone, job
+from ._sizes import Size
+
+if TYPE_CHECKING:
+    from ._device import Sender
 
 #: Positions among the seeds, and where each batch ends.
 Custom = tuple[np.ndarray, np.ndarray]
@@ -28,6 +32,16 @@ def hints_of(plan: str | None, epochs: int | None) -> dict[str, Any]:
         "plan": one_of(plan, "plan", [None, "direct", "sweep"]),
         "epochs": None if epochs is None else whole_number(epochs, "epochs", 1, 2**31),
     }
+
+
+def sender_of(device: Any, dtype: Any, device_memory: Size | None) -> "Sender | None":
+    if device is None and dtype is None and device_memory is None:
+        return None
+    try:
+        from ._device import Sender
+    except ImportError as error:
+        raise InputError(f"device= and dtype= need torch: {error}. Install it.") from None
+    return Sender(device, dtype, device_memory)
 
 
 @dataclass
@@ -79,8 +93,11 @@ class Passes(ABC):
     """Each pass is the next epoch. A batch is a function of the seed, the epoch and its index."""
 
     _layout: dict[str, Any]
+    #: Lightning reads it from whatever has a `sampler`, which stands for both here.
+    batch_sampler = None
 
-    def __init__(self, seed: int | None, sharding: Sharding) -> None:
+    def __init__(self, seed: int | None, sharding: Sharding, sender: "Sender | None") -> None:
+        self._sender, self._tier_bytes = sender, sender.tier_bytes if sender else 0
         #: A seed that the user did not give yields to rank 0's, and to a loaded state's.
         self._seed_is_drawn, self._seed_is_loaded = seed is None, False
         drawn = self._draw_seed() if seed is None else seed
@@ -112,6 +129,9 @@ class Passes(ABC):
     def _order(self, epoch: int) -> tuple[list[int] | None, Custom | None]:
         """The batches of `epoch`, if they are not all of the usual ones in order."""
         return None, None
+
+    def _assemble(self, raw: list[Raw]) -> Batch:
+        return assemble(self._layout, raw)
 
     def _deliver(self, batch: Batch) -> Any:
         return batch
@@ -260,15 +280,28 @@ class Passes(ABC):
             self.seed = meeting.heard[0]["seed"]
 
     def _run(self, which: Pass, count: int, at: Position | None = None) -> Iterator[Any]:
-        running = self._engine().start(which)
+        engine = self._engine()
+        running = engine.start(which)
 
-        def take(is_last: bool) -> Any:
+        def receive() -> list[Raw]:
             raw: list[Raw] | None = running.next()
             assert raw is not None, "the engine and the loader agree on an epoch's length"
+            return raw
+
+        batches: Generator[Batch, None, None]
+        if self._sender is None:
+            batches = (self._assemble(receive()) for _ in range(count))
+        else:
+            stages = (receive, self._assemble, running.close)
+            batches = self._sender.send_all(engine, self._layout, *stages, count)
+
+        def take(is_last: bool) -> Any:
+            batch = next(batches)
             if is_last:
                 # A consumer that stops at `len()` must not leave the pipeline waiting.
+                batches.close()
                 running.close()
-            batch = self._deliver(assemble(self._layout, raw))
+            batch = self._deliver(batch)
             if at is not None:
                 at.step += 1
             return batch
@@ -278,6 +311,7 @@ class Passes(ABC):
                 # No name here holds the batch, or its buffers could not be reused.
                 yield take(step + 1 == count)
         finally:
+            batches.close()
             running.close()
 
     def stats(self) -> dict[str, Any]:
@@ -285,8 +319,17 @@ class Passes(ABC):
 
         `hit_rate` is the share of rows that were in memory. `wait_s` is the time that the consumer
         waited, and `wait_by_stage_s` splits it by what the awaited batch was doing.
+
+        With `device=`, `device_rows` came from the tier and `sent_bytes` were copied. The stages
+        are then what the sending thread waited for, a batch ahead of the consumer.
         """
         found = json.loads(self._engine().stats())
-        waits, rows = found.pop("wait"), found["rows"]
+        waits = found.pop("wait")
+        found["wait_s"] = sum(waits.values())
+        if sender := self._sender:
+            found.update({name: sender.totals[name] for name in ("device_rows", "sent_bytes")})
+            found["rows"] += found["device_rows"]
+            found["wait_s"] = waits["prepare"] + sender.wait_s
+        rows = found["rows"]
         rate = 1 - found["misses"] / rows if rows else 1.0
-        return {**found, "hit_rate": rate, "wait_s": sum(waits.values()), "wait_by_stage_s": waits}
+        return {**found, "hit_rate": rate, "wait_by_stage_s": waits}

@@ -11,7 +11,7 @@ from ._engine import PathLike, PerProcess, Settings, absolute
 from ._errors import InputError, MissingError, OutOfRangeError
 from ._graph import Graph, open_with
 from ._identity import Identity
-from ._passes import Passes, hints_of
+from ._passes import Passes, hints_of, sender_of
 from ._ranks import Sharding
 from ._request import Lookup
 from ._sizes import Size
@@ -31,6 +31,7 @@ class Spool(Passes):
         plan: for a topology-only spool, as for `Loader`.
         shard, rank, world_size: as for `Loader`. Under the world size that the spool was written
             for, a rank reads only its own folder.
+        device, dtype, device_memory: as for `Loader`.
     """
 
     def __init__(
@@ -47,8 +48,13 @@ class Spool(Passes):
         shard: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        device: Any = None,
+        dtype: Any = None,
+        device_memory: Size | None = None,
     ) -> None:
-        super().__init__(seed, Sharding(shard, rank, world_size))
+        super().__init__(
+            seed, Sharding(shard, rank, world_size), sender_of(device, dtype, device_memory)
+        )
         self._path, self._settings = absolute(path), Settings.of(memory, scratch, scratch_size)
         self._shuffle, self._hints = shuffle, hints_of(plan, None)
         self._summary = json.loads(_core.Spool(self._settings.engine(), self._path).summary())
@@ -84,14 +90,17 @@ class Spool(Passes):
 
     def _open(self) -> _core.Loader:
         if self._graph is None:
-            return _core.Loader.replaying(_core.Spool(self._settings.engine(), self._path))
+            spool = _core.Spool(self._settings.engine(), self._path)
+            tier = {"tier_bytes": self._tier_bytes} if self._tier_bytes else {}
+            return _core.Loader.replaying(spool, **tier)
         store = self._graph._store
         lookups = [
             Lookup(of["key"], of["rows"], of["space"], Column(store, of["array"], of["key"]))
             for of in self._layout["store"]["lookups"]
         ]
         fields = [lookup.for_engine() for lookup in lookups]
-        return _core.Loader.refilling(store.core, self._path, fields, json.dumps(self._hints))
+        hints = json.dumps({**self._hints, "tier_bytes": self._tier_bytes})
+        return _core.Loader.refilling(store.core, self._path, fields, hints)
 
     def _engine(self) -> _core.Loader:
         return self._opened.get(self._open)

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use graphspool::io::Io;
-use graphspool::loader::{self, Next, Pass, Plan, Replay};
+use graphspool::io::{Io, Reader};
+use graphspool::loader::{self, DeviceTier, Engine, Next, Pass, Plan, Replay, Tiered};
 use graphspool::progress::{Monitor, TICK};
-use graphspool::sample::{Lookup, Sampler, Space};
+use graphspool::sample::{Lookup, Sampler, Space, Subgraphs};
 use graphspool::spool;
-use numpy::{PyArray1, PyReadonlyArray1};
+use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -28,6 +28,8 @@ type Field<'py> = (String, String, Vec<u64>, Bound<'py, PyArray1<u8>>);
 struct Hints {
     plan: Option<Plan>,
     epochs: Option<u64>,
+    #[serde(default)]
+    tier_bytes: u64,
 }
 
 fn lookups(given: Vec<LookupArgs>) -> PyResult<Vec<Lookup>> {
@@ -51,9 +53,24 @@ enum Kind {
 }
 
 #[pyclass(frozen, module = "graphspool._core")]
-pub struct Loader(Local<Kind>);
+pub struct Loader(Local<Kind>, Local<Arc<Vec<DeviceTier>>>);
 
 impl Loader {
+    fn fetching(
+        io: &Io,
+        engine: Arc<Engine>,
+        (mut source, mut fields): (Arc<dyn Subgraphs>, Vec<Lookup>),
+        Hints { plan, epochs, tier_bytes }: Hints,
+    ) -> graphspool::Result<Self> {
+        let mut tiers = Arc::default();
+        if tier_bytes > 0 {
+            let tiered = Tiered::new(io, &engine, (source, &mut fields), tier_bytes)?;
+            (tiers, source) = (tiered.tiers.clone(), Arc::new(tiered));
+        }
+        let loader = loader::Loader::new(io, engine, (source, fields), (plan, epochs))?;
+        Ok(Self(Local::new(Kind::Live(loader)), Local::new(tiers)))
+    }
+
     fn io(&self) -> PyResult<&Io> {
         Ok(match self.0.get()? {
             Kind::Live(loader) => loader.io(),
@@ -80,15 +97,13 @@ impl Loader {
         fields: Vec<LookupArgs>,
         hints: &str,
     ) -> PyResult<Self> {
-        let (request, fields, Hints { plan, epochs }) =
-            (from_json(request)?, lookups(fields)?, from_json(hints)?);
+        let (request, fields, hints) = (from_json(request)?, lookups(fields)?, from_json(hints)?);
         let tables = tables.iter().map(|table| table.inner()).collect::<PyResult<_>>()?;
         let (engine, store) = (graph.engine.get().inner()?.clone(), graph.inner.get()?.clone());
-        let loader = run(py, &graph.engine.get().io()?, |io| {
+        run(py, &graph.engine.get().io()?, |io| {
             let sampler = Arc::new(Sampler::new(io, store, request, tables, engine.memory_bytes)?);
-            loader::Loader::new(io, engine, (sampler, fields), (plan, epochs))
-        })?;
-        Ok(Self(Local::new(Kind::Live(loader))))
+            Self::fetching(io, engine, (sampler, fields), hints)
+        })
     }
 
     /// Takes subgraphs from the spool at `path`, and rows from the store.
@@ -100,21 +115,39 @@ impl Loader {
         fields: Vec<LookupArgs>,
         hints: &str,
     ) -> PyResult<Self> {
-        let (fields, Hints { plan, epochs }) = (lookups(fields)?, from_json(hints)?);
+        let (fields, hints) = (lookups(fields)?, from_json(hints)?);
         let engine = graph.engine.get().inner()?.clone();
-        let loader = run(py, &graph.engine.get().io()?, |io| {
+        run(py, &graph.engine.get().io()?, |io| {
             let spool = spool::Spool::open(&path, &engine.scratch)?.serving(&fields);
-            loader::Loader::new(io, engine, (Arc::new(spool), fields), (plan, epochs))
-        })?;
-        Ok(Self(Local::new(Kind::Live(loader))))
+            Self::fetching(io, engine, (Arc::new(spool), fields), hints)
+        })
     }
 
     #[staticmethod]
-    fn replaying(spool: &Spool) -> PyResult<Self> {
-        let engine = spool.engine.get();
-        let replay =
-            Replay::new(&engine.io()?, engine.inner()?.clone(), spool.inner.get()?.clone());
-        Ok(Self(Local::new(Kind::Replay(replay.map_err(raise)?))))
+    #[pyo3(signature = (spool, tier_bytes = 0))]
+    fn replaying(py: Python<'_>, spool: &Spool, tier_bytes: u64) -> PyResult<Self> {
+        let (engine, inner) = (spool.engine.get().inner()?.clone(), spool.inner.get()?.clone());
+        let io = spool.engine.get().io()?;
+        let replay = py.detach(|| Replay::new(&io, engine, inner, tier_bytes)).map_err(raise)?;
+        let tiers = replay.tiers.clone();
+        Ok(Self(Local::new(Kind::Replay(replay)), Local::new(tiers)))
+    }
+
+    fn tiers(&self) -> PyResult<String> {
+        to_json(&**self.1.get()?)
+    }
+
+    fn read_tier<'py>(
+        &self,
+        py: Python<'py>,
+        tier: usize,
+        start: u64,
+        mut out: PyReadwriteArray1<u8>,
+    ) -> PyResult<(Bound<'py, PyArray1<u64>>, u64)> {
+        let (tier, out) = (&self.1.get()?[tier], out.as_slice_mut()?);
+        let read = |io: &Io| tier.read(&mut Reader::new(io, Reader::ARENA_BYTES), start, out);
+        let (slots, next) = run(py, self.io()?, read)?;
+        Ok((PyArray1::from_vec(py, slots), next))
     }
 
     fn fingerprint(&self) -> PyResult<&str> {

@@ -75,5 +75,5 @@ def _slice(storage: Any, name: str, ids: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return torch.index_select(value, axis, ids.to(value.device))
     if isinstance(value, np.ndarray):
-        return np.take(value, ids.numpy(), axis)
+        return np.take(value, ids.cpu().numpy(), axis)
     return index_select(value, ids, axis)

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
-from .._batch import Batch
+from .._batch import Batch, Raw
 from .._data_graph import DataGraph
+from .._device import Sender
 from .._dtypes import to_numpy
 from .._engine import PathLike
 from .._errors import InputError
@@ -43,6 +44,7 @@ class _Adapter:
     """What the three loaders do with DataLoader's arguments."""
 
     transform: Transform
+    _sender: Sender | None
 
     def _take_arguments(self, arguments: dict[str, Any], transform: Transform) -> None:
         for name in WITHOUT_MEANING:
@@ -53,6 +55,7 @@ class _Adapter:
         self.transform = transform
         # As in DataLoader, there is nothing to pin for without a GPU.
         self._pin = bool(arguments.pop("pin_memory", False)) and torch.cuda.is_available()
+        self._pin &= arguments.get("device") is None
         self._generator = arguments.pop("generator", None)
         if self._generator is not None and arguments.get("seed") is not None:
             raise InputError("give seed= or generator=, not both.")
@@ -95,13 +98,19 @@ class _Sampling(_Adapter, Loader):
         """The positions of the seeds, as in PyG."""
         return range(self._request.count)
 
-    def _deliver(self, batch: Batch) -> Any:
+    def _assemble(self, raw: list[Raw]) -> Batch:
+        batch = super()._assemble(raw)
         if self._input_id is not None:
             fields = batch[self._sets[0].of]
             fields["input_id"] = self._input_id[fields["input_id"]]
-        if isinstance(self.graph, DataGraph):
-            return self._finish(to_data_like(batch, self.graph, self._request.columns))
-        return self._finish(to_data(batch))
+        return batch
+
+    def _deliver(self, batch: Batch) -> Any:
+        if not isinstance(self.graph, DataGraph):
+            return self._finish(to_data(batch))
+        data = to_data_like(batch, self.graph, self._request.columns)
+        # The object's other attributes have not been through the engine.
+        return self._finish(data if self._sender is None else data.to(self._sender.device()))
 
 
 class NeighborLoader(_Sampling):

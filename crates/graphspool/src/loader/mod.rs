@@ -10,6 +10,7 @@ mod planner;
 mod replay;
 mod residency;
 mod stats;
+mod tier;
 mod window;
 
 pub use engine::{Engine, Options};
@@ -19,3 +20,4 @@ pub use pipeline::{Epoch, Next};
 pub use planner::Plan;
 pub use replay::Replay;
 pub use stats::Stats;
+pub use tier::{DeviceTier, Tiered};

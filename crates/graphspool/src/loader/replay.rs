@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::demand::{Depths, Sizes, spare_bytes};
 use super::draft::{Draft, Fetch, Pack};
 use super::pipeline::Job;
-use super::{Engine, Epoch, Pass, Stats};
+use super::{DeviceTier, Engine, Epoch, Pass, Stats};
 use crate::Result;
 use crate::fetch::{Place, Table, share_out};
 use crate::io::Io;
@@ -22,6 +22,7 @@ pub struct Replay {
     stats: Arc<Mutex<Stats>>,
     /// Keeps two passes from placing the hot rows at once.
     placing: Mutex<()>,
+    pub tiers: Arc<Vec<DeviceTier>>,
 }
 
 fn sizes(largest: Largest) -> Sizes {
@@ -35,9 +36,10 @@ fn sizes(largest: Largest) -> Sizes {
 }
 
 impl Replay {
-    pub fn new(io: &Io, engine: Arc<Engine>, spool: Arc<Spool>) -> Result<Self> {
+    pub fn new(io: &Io, engine: Arc<Engine>, spool: Arc<Spool>, tier_bytes: u64) -> Result<Self> {
         Self::share(&engine, spool.manifest.largest, 1)?;
         Ok(Self {
+            tiers: DeviceTier::of_spool(io, &spool, tier_bytes)?.into(),
             engine,
             spool,
             io: io.branch(),
@@ -110,7 +112,7 @@ impl Replay {
     pub fn start(&self, io: &Io, pass: Pass) -> Result<Epoch> {
         let (started, largest) = (Instant::now(), self.largest(pass.shard.local_ranks)?);
         let (depths, room) = Self::share(&self.engine, largest, pass.shard.local_ranks)?;
-        let tables = Arc::new(self.place(io, room)?);
+        let tables = Arc::new((self.place(io, room)?, self.tiers.clone()));
         let (spool, pool) = (self.spool.clone(), self.engine.pool.clone());
         pool.set_limit(sizes(largest).buffer_bytes(&depths));
         self.stats.lock().wait.prepare += started.elapsed().as_secs_f64();
@@ -126,7 +128,7 @@ impl Replay {
 /// A slot counts through the hot file and on into the batch's pack, so it is located like a row.
 fn draft(
     spool: &Spool,
-    tables: &[Arc<Table>],
+    (tables, tiers): &(Vec<Arc<Table>>, Arc<Vec<DeviceTier>>),
     ticket: &Ticket,
     space: &mut Workspace,
     pool: &crate::memory::Pool,
@@ -136,7 +138,11 @@ fn draft(
     let mut fetches = Vec::new();
     for (column, (table, of)) in tables.iter().zip(&spool.manifest.columns).enumerate() {
         for (key, slots) in slots.by_ref().take(of.keys.len()).enumerate() {
-            let rows = slots.data.cast::<u64>();
+            let mut rows = slots.data.cast::<u64>();
+            if let Some(tier) = tiers.iter().find(|tier| tier.serves(&slots.key)) {
+                arrays.extend(tier.split(&slots.key, rows, pool)?);
+                rows = arrays.last().expect("added above").data.cast();
+            }
             let located = table.place().locate(rows, table.row_bytes, pool)?;
             let pack = spool.pack(space.reader.io(), ticket, column, key)?;
             let pack = pack.map_or(Pack::None, |(file, extent)| Pack::Spool(file, extent));
