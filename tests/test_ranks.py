@@ -177,5 +177,6 @@ def test_another_rank_takes_over_from_a_killed_builder(start, store, tmp_path):
     alone = [digest(batch) for batch in train_loader(store, seed=5)]
     for number in (1, 2):
         assert read(tmp_path, "train", number) == alone[number::3]
-        assert read(tmp_path, "end", number)[0]["hit_rate"] > 0.5
+        # Half of the rows are labels, which are cold here. Without a hot file, all would be.
+        assert read(tmp_path, "end", number)[0]["hit_rate"] > 0.25
     assert [path.parent.suffix for path in tmp_path.glob("scratch/hot*/rows.bin")] == [""]
