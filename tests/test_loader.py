@@ -267,3 +267,28 @@ def test_a_mapped_column_that_changes_never_gives_its_old_rows(tmp_path):
         list(loader)
     (batch,) = graphspool.Loader(graphspool.open(data, hot_fraction=0.5), [2])
     assert np.array_equal(batch.x, x[batch.n_id])
+
+
+REFUSED = """
+import ctypes, errno, struct, sys
+import numpy as np
+import graphspool
+
+# As Docker's default profile does, answer io_uring_setup (425) with EPERM.
+refuse, allow = 0x50000 | errno.EPERM, 0x7FFF0000
+steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 425), (6, 0, 0, refuse), (6, 0, 0, allow)]
+rules = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+program = struct.pack("HP", len(steps), ctypes.addressof(rules))
+prctl, zero = ctypes.CDLL(None).prctl, ctypes.c_ulong(0)
+assert prctl(38, ctypes.c_ulong(1), zero, zero, zero) == prctl(22, ctypes.c_ulong(2), program) == 0
+
+loader = graphspool.Loader(graphspool.open(sys.argv[1], hot_fraction=0), [3], nodes="val")
+x = np.load(sys.argv[2])
+assert all(np.array_equal(batch.x, x[batch.n_id]) for batch in loader)
+print(loader.stats()["backend"])
+"""
+
+
+def test_pread_takes_over_where_io_uring_is_refused(store):
+    line = [sys.executable, "-c", REFUSED, store, store.parent / "source/x.npy"]
+    assert subprocess.run(line, stdout=subprocess.PIPE, text=True).stdout == "pread\n"

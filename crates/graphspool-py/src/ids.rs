@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use graphspool::build::{self, Role};
 use graphspool::io::Io;
+use graphspool::sync::Mutex;
 use numpy::PyReadonlyArray1;
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::convert::raise;

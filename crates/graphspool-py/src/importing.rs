@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use graphspool::build;
 use graphspool::io::folder::Staging;
+use graphspool::sync::Mutex;
 use numpy::PyArray1;
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::convert::{Local, borrow, from_json, raise};

@@ -8,8 +8,8 @@ use graphspool::loader::{self, DeviceTier, Engine, Next, Pass, Plan, Replay, Tie
 use graphspool::progress::{Monitor, TICK};
 use graphspool::sample::{Lookup, Sampler, Space, Subgraphs};
 use graphspool::spool;
+use graphspool::sync::Mutex;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 use serde::Deserialize;
 

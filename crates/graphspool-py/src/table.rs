@@ -8,8 +8,8 @@ use graphspool::error::Kind;
 use graphspool::fetch;
 use graphspool::io::{Disk, Io, Reader};
 use graphspool::store::Dtype;
+use graphspool::sync::Mutex;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::convert::{Local, borrow, from_json, raise};

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use graphspool::io::Io;
 use graphspool::progress::{Monitor, TICK};
+use graphspool::sync::Mutex;
 use graphspool::{Error, Result};
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::convert::raise;

@@ -7,6 +7,8 @@ compile_error!("graphspool runs on 64-bit little-endian Linux");
 
 pub mod error;
 
+pub mod sync;
+
 pub mod progress;
 
 pub mod random;

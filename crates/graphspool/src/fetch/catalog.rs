@@ -4,13 +4,12 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-
 use super::Table;
 use crate::Result;
 use crate::error::Kind;
 use crate::io::{Io, Reader};
 use crate::store::{ArrayEntry, Scratch, fingerprint};
+use crate::sync::Mutex;
 
 pub struct Catalog {
     folder: PathBuf,

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::Table;
@@ -13,6 +12,7 @@ use crate::Result;
 use crate::io::{BLOCK_BYTES, Extent, Io, Mapping, Reader};
 use crate::memory::{Bytes, thread_pool};
 use crate::store::{ArrayEntry, ArrayWriter, Entry, Scratch};
+use crate::sync::Mutex;
 
 /// Each waits for one stretch of read-ahead, and a disk needs several in flight.
 const LOAD_THREADS: usize = 6;

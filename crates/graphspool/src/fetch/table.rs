@@ -4,8 +4,6 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::{Mutex, RwLock};
-
 use super::{Place, Resident, gather};
 use crate::Result;
 use crate::error::{Error, Kind, fail};
@@ -14,6 +12,7 @@ use crate::io::{BLOCK_BYTES, DataFile, Extent, Io, Rates, Reader, Span, Stamp};
 use crate::memory::Bytes;
 use crate::progress::Task;
 use crate::store::{ArrayEntry, Dtype, Entry, fingerprint};
+use crate::sync::Mutex;
 
 pub struct Table {
     /// How messages name it.
@@ -22,7 +21,7 @@ pub struct Table {
     pub shape: Vec<u64>,
     pub row_bytes: usize,
     pub(super) source: Source,
-    place: RwLock<Place>,
+    place: Mutex<Place>,
     pub(super) resident: Mutex<Weak<Resident>>,
     key: OnceLock<String>,
     owner: String,
@@ -43,7 +42,7 @@ pub(super) struct FileSource {
     /// False for a user's file or a network file, whose mapped pages could fail under us.
     pub mappable: bool,
     pub entry: Option<Entry>,
-    gap_bytes: RwLock<u64>,
+    gap_bytes: Mutex<u64>,
 }
 
 impl FileSource {
@@ -187,17 +186,17 @@ impl Table {
     }
 
     pub fn place(&self) -> Place {
-        self.place.read().clone()
+        self.place.lock().clone()
     }
 
     pub fn set_place(&self, place: Place) {
-        *self.place.write() = place;
+        *self.place.lock() = place;
     }
 
     /// Fits the merging of nearby reads to the disk.
     pub fn set_rates(&self, rates: Rates) {
         if let Source::File(source) = &self.source {
-            *source.gap_bytes.write() = rates.gap_bytes();
+            *source.gap_bytes.lock() = rates.gap_bytes();
         }
     }
 
@@ -259,7 +258,7 @@ impl Table {
             }
         };
         let offset_of = |at: usize| rows.get(at).map(|row| source.offset + row * width as u64);
-        let (gap_bytes, max_bytes) = (*source.gap_bytes.read(), reader.max_span_bytes() as u64);
+        let (gap_bytes, max_bytes) = (*source.gap_bytes.lock(), reader.max_span_bytes() as u64);
         let mut planned = 0;
         let spans = std::iter::from_fn(|| {
             let offset = offset_of(planned)?;

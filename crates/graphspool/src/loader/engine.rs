@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +17,7 @@ use crate::io::{
 };
 use crate::memory::{Pool, default_budget};
 use crate::store::{Scratch, fingerprint};
+use crate::sync::Mutex;
 
 const PROBE_LIFE: Duration = Duration::from_secs(24 * 3600);
 /// A smaller file may sit in the drive's own cache, so it is measured briefly and apart.

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -20,6 +19,7 @@ use crate::io::Io;
 use crate::progress::TICK;
 use crate::sample::{Array, Lookup, Subgraphs, Ticket, Workspace};
 use crate::spool;
+use crate::sync::Mutex;
 
 pub struct Core {
     pub engine: Arc<Engine>,
@@ -214,12 +214,13 @@ impl Engine {
     fn residency(
         &self,
         io: &Io,
-    ) -> Result<parking_lot::MutexGuard<'_, super::residency::Residency>> {
+    ) -> Result<crate::sync::MutexGuard<'_, super::residency::Residency>> {
         loop {
             io.monitor.check()?;
-            if let Some(guard) = self.residency.try_lock_for(TICK) {
+            if let Some(guard) = self.residency.try_lock() {
                 return Ok(guard);
             }
+            std::thread::sleep(TICK / 10);
         }
     }
 }

@@ -10,7 +10,6 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
-use parking_lot::Mutex;
 
 use super::Stats;
 use super::demand::Depths;
@@ -19,6 +18,7 @@ use crate::io::{Io, Reader};
 use crate::memory::{Pool, cannot_spawn, thread_pool};
 use crate::progress::Monitor;
 use crate::sample::{Array, Workspace};
+use crate::sync::Mutex;
 use crate::{Error, Result};
 
 /// How long the gatherer waits for the consumer to let go of its previous batch. Past that, the

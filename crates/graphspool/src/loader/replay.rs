@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
-
 use super::demand::{Depths, Sizes, spare_bytes};
 use super::draft::{Draft, Fetch, Pack};
 use super::pipeline::Job;
@@ -14,6 +12,7 @@ use crate::fetch::{Place, Table, share_out};
 use crate::io::Io;
 use crate::sample::{Ticket, Workspace};
 use crate::spool::{Column, Largest, Manifest, Spool};
+use crate::sync::Mutex;
 
 pub struct Replay {
     engine: Arc<Engine>,

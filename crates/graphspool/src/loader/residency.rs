@@ -25,7 +25,7 @@ pub struct Lease {
     demand: Arc<Demand>,
     pub depths: Depths,
     pub split: Split,
-    last_use: Arc<parking_lot::Mutex<Instant>>,
+    last_use: Arc<crate::sync::Mutex<Instant>>,
 }
 
 impl Drop for Lease {
@@ -50,7 +50,7 @@ pub struct Residency {
     hot_files: HashMap<String, HotFile>,
     /// Once scratch has refused a column, no more is asked of it for that one.
     refused: Vec<String>,
-    last_use: Arc<parking_lot::Mutex<Instant>>,
+    last_use: Arc<crate::sync::Mutex<Instant>>,
 }
 
 impl Default for Residency {
@@ -175,7 +175,10 @@ impl Residency {
             .try_for_each(|table| table.pin(io, &engine.scratch).map(drop))?;
 
         let mut columns: Vec<Column> = Vec::new();
-        for (table, space) in live.iter().flat_map(|demand| demand.columns()) {
+        // A file that has changed stops only the loaders that read it.
+        demand.columns().iter().try_for_each(|(table, _)| table.check_unchanged())?;
+        let wanted = live.iter().flat_map(|demand| demand.columns());
+        for (table, space) in wanted.filter(|(table, _)| table.check_unchanged().is_ok()) {
             match columns.iter_mut().find(|known| Arc::ptr_eq(&known.table, &table)) {
                 Some(known) => known.space = known.space.or(space),
                 None => columns.push(Column { count: table.rows(), table, space, ranking: None }),
@@ -343,7 +346,6 @@ impl Residency {
         }
         for (at, column) in columns.iter().enumerate() {
             let table = &column.table;
-            table.check_unchanged()?;
             if !column.is_whole() {
                 table.set_rates(engine.rates(io, table)?);
             }

@@ -3,10 +3,8 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Condvar, OnceLock, PoisonError};
 use std::thread::JoinHandle;
-
-use parking_lot::{Condvar, Mutex};
 
 use super::Pass;
 use super::demand::Depths;
@@ -18,6 +16,7 @@ use crate::memory::cannot_spawn;
 use crate::progress::{Monitor, TICK};
 use crate::sample::{Array, Ticket, sample_many};
 use crate::store::{Entry, fingerprint};
+use crate::sync::Mutex;
 use crate::{Error, Result};
 
 /// What all the windows of a run have in common.
@@ -196,7 +195,7 @@ impl Window {
         let mut guard = lock.lock();
         while !self.is_ready() {
             monitor.check()?;
-            changed.wait_for(&mut guard, TICK);
+            guard = changed.wait_timeout(guard, TICK).unwrap_or_else(PoisonError::into_inner).0;
         }
         let find = || {
             let packs = self.outcome.packs.get()?.as_ref()?;

@@ -5,10 +5,10 @@ use std::sync::{Arc, Weak};
 
 use bytemuck::Pod;
 use memmap2::{Advice, MmapMut, MmapOptions};
-use parking_lot::Mutex;
 
 use crate::Result;
 use crate::error::{fail, show_bytes};
+use crate::sync::Mutex;
 
 /// The allocator recycles anything smaller by itself.
 const SMALL_BYTES: usize = 64 << 10;

@@ -1,0 +1,34 @@
+//! The standard locks, without poisoning: a panic becomes an error, and the process lives on.
+//!
+//! `parking_lot` would do this, but it lists waiting threads in one table for the whole process,
+//! and a forked child crashes on the entries of threads that it does not have.
+
+use std::sync::{self, PoisonError, TryLockError};
+pub use sync::MutexGuard;
+
+#[derive(Default)]
+pub struct Mutex<T>(sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub fn new(value: T) -> Self {
+        Self(sync::Mutex::new(value))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+}
+
+impl<T> From<T> for Mutex<T> {
+    fn from(value: T) -> Self {
+        Self::new(value)
+    }
+}
