@@ -10,22 +10,18 @@ from torch_geometric.loader.utils import index_select
 
 from .._batch import TRIPLET_FIELDS, Batch, Fields
 from .._data_graph import DataGraph
-from .._dtypes import is_bfloat16
 from .._graph import Owner
 from .._request import TARGET_FIELDS
+from .._tensors import to_tensor
 
 
-def to_tensor(value: Any) -> Any:
-    if not isinstance(value, np.ndarray):
-        return value
-    if is_bfloat16(value.dtype):
-        return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(value)
+def _converted(value: Any) -> Any:
+    return to_tensor(value) if isinstance(value, np.ndarray) else value
 
 
 def _groups(batch: Batch) -> dict[Owner, Fields]:
     named: list[tuple[Owner, Fields]] = [*batch.nodes.items(), *batch.edges.items()]
-    groups = {owner: {k: to_tensor(v) for k, v in fields.items()} for owner, fields in named}
+    groups = {owner: {k: _converted(v) for k, v in fields.items()} for owner, fields in named}
     triplets = [name for name, fields in batch.edges.items() if "src_index" in fields]
     # PyG keeps a triplet's fields with its nodes. Those of several relations would collide there.
     if len(triplets) == 1 and batch.typed:
