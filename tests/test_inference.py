@@ -44,6 +44,7 @@ def plain(tmp_path_factory):
         (nn.GCNConv, "edge_weight"),
         (lambda *size: nn.GCNConv(*size, add_self_loops=False), None),
         (lambda *size: nn.GCNConv(*size, improved=True), "edge_weight"),
+        (lambda *size: nn.GCNConv(*size, improved=True), None),
         (lambda *size: nn.GATConv(*size, edge_dim=3), "edge_attr"),
         (lambda *size: nn.GINEConv(torch.nn.Linear(*size), edge_dim=3), "edge_attr"),
     ],
@@ -103,6 +104,7 @@ def test_a_layer_that_cannot_be_exact_is_refused_and_leaves_nothing(plain, tmp_p
     ("options", "message"),
     [
         ({"layers": []}, "empty"),
+        ({"layers": [nn.SAGEConv(96, 4, flow="target_to_source")]}, "outgoing edges"),
         ({"layers": [lambda x, edges: x.sum(0)[:1]]}, "a row for each node"),
         ({"x": "feat"}, "'x'"),
         ({"x": np.zeros((5, 2))}, "3000"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,18 @@ class Sent:
     event: Any = None
 
 
+@cache
+def _side_stream(device: torch.device) -> Any:
+    """One for all passes, since torch's allocator reuses memory only within a stream."""
+    return torch.cuda.Stream(device)
+
+
 class Staging:
     """For one thread at a time. `send` returns once its array may be reused."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._stream = _side_stream(device) if device.type == "cuda" else None
         with self._on_stream():
             pinned = self._stream is not None
             self._buffers = [
@@ -36,6 +43,7 @@ class Staging:
             ]
         #: The first buffer is being filled. This passes when the second is free again.
         self._emptied: Any = None
+        self._handed: Any = None
         self._used_bytes, self._sent = 0, Sent()
 
     @contextmanager
@@ -91,6 +99,10 @@ class Staging:
             stream.wait_event(event)
             for tensor in tensors:
                 tensor.record_stream(stream)
+            # A loop that never waits for the GPU would queue up batches without limit.
+            earlier, self._handed = self._handed, stream.record_event()
+            if earlier is not None:
+                earlier.synchronize()
 
     def finish(self) -> None:
         if self._stream is not None:

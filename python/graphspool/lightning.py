@@ -76,6 +76,9 @@ class DataModule(LightningDataModule):
 
     def _evaluation(self, name: str) -> "_FirstEpoch":
         arguments = {"shard": "exact", "batch_size": 1, **self._stage(name)}
+        # The same weights must get the same score, in any run and on any number of ranks.
+        if arguments.get("seed") is None and arguments.get("generator") is None:
+            arguments["seed"] = 0
         loader = self._loader(arguments)
         # A rank with no batch would skip the loop, and leave the others waiting for it.
         while self._starves_a_rank(loader):

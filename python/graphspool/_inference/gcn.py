@@ -37,12 +37,16 @@ class Degrees:
 
     def correct(self, conv: Any, caller: Caller, stack: ExitStack) -> None:
         """Until `stack` closes, have `conv` see the degrees of the whole graph."""
-        for name, value in {"cached": False, "_cached_edge_index": None}.items():
+        improved = conv.improved
+        settings = {"cached": False, "_cached_edge_index": None, "improved": improved}
+        for name, value in settings.items():
             stack.callback(setattr, conv, name, getattr(conv, name))
             setattr(conv, name, value)
 
         def hook(conv: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             given = dict(zip(("x", "edge_index", "edge_weight"), args, strict=False)) | kwargs
+            # PyG doubles the loops only where the caller gave weights, which this hook adds.
+            conv.improved = improved and given.get("edge_weight") is not None
             return (), given | self._completed(conv, caller, given)
 
         stack.enter_context(conv.register_forward_pre_hook(hook, with_kwargs=True))

@@ -41,6 +41,9 @@ class Pass:
         seen: set[torch.nn.Module] = set()
 
         def adopt(module: torch.nn.Module, args: Any) -> None:
+            outgoing = getattr(module, "flow", None) == "target_to_source"
+            if outgoing or type(module).__name__ == "DirGNNConv":
+                raise InputError(f"{self.name} reads outgoing edges, so it would not be exact.")
             if module not in seen:
                 seen.add(module)
                 stack.callback(setattr, module, "training", module.training)

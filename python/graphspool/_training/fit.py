@@ -77,6 +77,8 @@ def find_resumed(request: Request) -> runs.Saved | None:
         return runs.load(runs.latest(request.store, request.given.get("model"), runs.LAST), "")
     if (request.out / runs.LAST).exists():
         return runs.load(request.out, runs.LAST)
+    if (request.out / runs.RESULT).exists():
+        raise InputError(f"{request.out}: holds a finished run with no {runs.LAST}. Change --out.")
     # So that a job which gets restarted can always have the same command line.
     say(f"{request.out} has no checkpoint yet: starting afresh.")
     return None
