@@ -34,7 +34,7 @@ pub struct Sizes {
 pub struct Depths {
     pub threads: usize,
     pub samplers: usize,
-    /// Batches whose cold rows are read, beside the one being read and the one being gathered.
+    /// Batches whose cold rows may be held at once. With one, reading waits for the gather.
     pub staged: usize,
     /// Finished batches, beside the one being gathered and the consumer's.
     pub ready: usize,
@@ -46,7 +46,7 @@ impl Depths {
     const LEAST: Self = Self {
         threads: 1,
         samplers: 1,
-        staged: 0,
+        staged: 1,
         ready: 0,
         arena_bytes: LEAST_ARENA_BYTES,
         sweep_bytes: LEAST_SWEEP_BYTES,
@@ -61,7 +61,7 @@ impl Depths {
         Self {
             threads,
             samplers: 1 + more_samplers,
-            staged: 0,
+            staged: if sizes.cold <= spare_bytes / 2 { 2 } else { 1 },
             ready: fit(share.min(32 << 20), sizes.rows + sizes.structure, 4),
             arena_bytes: (share / 4).clamp(LEAST_ARENA_BYTES, Reader::ARENA_BYTES as u64),
             sweep_bytes: share.clamp(LEAST_SWEEP_BYTES, MAX_SWEEP_BYTES),
@@ -70,15 +70,15 @@ impl Depths {
 
     /// Lets the disk run further ahead where that costs little.
     pub fn staging(self, sizes: Sizes) -> Self {
-        let staged = (self.sweep_bytes / 2 / (sizes.cold + sizes.structure).max(1)).min(2) as usize;
-        Self { staged, ..self }
+        let more = (self.sweep_bytes / 2 / (sizes.cold + sizes.structure).max(1)).min(2) as usize;
+        Self { staged: self.staged + more, ..self }
     }
 }
 
 impl Sizes {
     /// What comes from the pool.
     pub fn buffer_bytes(&self, depths: &Depths) -> u64 {
-        let (staged, ready) = (2 + depths.staged as u64, 2 + depths.ready as u64);
+        let (staged, ready) = (depths.staged as u64, 2 + depths.ready as u64);
         self.structure * (depths.samplers as u64 + staged + ready)
             + self.cold * staged
             + self.rows * ready

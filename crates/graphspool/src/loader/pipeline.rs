@@ -68,6 +68,8 @@ impl Epoch {
         // Each job queues its place before it runs, which keeps the order and bounds the lead.
         let (places, sampled) = bounded::<Receiver<Result<Draft>>>(depths.samplers);
         let (staging, staged) = bounded(depths.staged);
+        // The reader takes a place before it stages a batch, and the gather gives it back.
+        let (occupy, vacate) = bounded(depths.staged);
         let (finishing, finished) = bounded(depths.ready);
 
         let jobs = Arc::new(Mutex::new((jobs.fuse(), places)));
@@ -96,7 +98,9 @@ impl Epoch {
         let (mut reader, buffers) = (Reader::new(&io, depths.arena_bytes as usize), pool.clone());
         epoch.spawn("gs-read", move || {
             for draft in sampled.iter().map_while(|place| place.recv().ok()) {
-                if staging.send(Error::catch(|| draft?.read(&mut reader, &buffers))).is_err() {
+                if occupy.send(()).is_err()
+                    || staging.send(Error::catch(|| draft?.read(&mut reader, &buffers))).is_err()
+                {
                     return;
                 }
             }
@@ -118,7 +122,8 @@ impl Epoch {
                 draft.gather(&pool, threads.as_ref())
             };
             for draft in staged {
-                if finishing.send(Error::catch(|| gather(draft?))).is_err() {
+                let batch = Error::catch(|| gather(draft?));
+                if vacate.recv().is_err() || finishing.send(batch).is_err() {
                     return;
                 }
                 // The consumer cannot have let go of its previous batch yet.
