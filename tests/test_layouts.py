@@ -329,3 +329,11 @@ def test_pyg_objects_mapped_or_saved(tmp_path):
         store = read_store(tmp_path / f"store{at}")
         assert_arrays(store.node.columns, {"x": x.numpy()})
         assert store.edge.edge_index.tolist() == edge_index.tolist()
+
+
+def test_a_saved_object_needs_a_torch_that_runs_none_of_its_code(tmp_path, monkeypatch):
+    geometric = pytest.importorskip("torch_geometric.data")
+    torch.save(geometric.Data(torch.rand(2, 1), torch.tensor([[0], [1]])), tmp_path / "data.pt")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1+cu121"))
+    with pytest.raises(graphspool.Error, match=r"needs torch 2\.6"):
+        graphspool.import_graph(tmp_path / "data.pt", tmp_path / "store")

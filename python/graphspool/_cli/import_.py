@@ -18,7 +18,8 @@ _TABLE_OPTIONS = {
     "header": (None, "whether there is a row of names"),
     "delimiter": ("CHARACTER", "between columns; also tab, or space for any run of spaces"),
     "encoding": ("NAME", "of the text, if not UTF-8, UTF-16 or Windows-1252"),
-    "comments": (None, "whether every line that starts with # is a comment"),
+    "comments": (None, "whether # starts a comment, where it may be part of an id"),
+    "verbatim": (None, "take ids like NULL and 2.0 as they are written"),
     "decimal": ("MARK", "a point or a comma"),
     "dates": ("ORDER", "dmy, mdy, ymd, or excel for serial numbers"),
 }

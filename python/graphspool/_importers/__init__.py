@@ -29,7 +29,7 @@ def import_graph(
         memory: the budget. By default half of the machine's memory.
         table_options: for a lone edge table, those of `graphspool import`: `src`, `dst`, `time`,
             `columns`, `bipartite`, `unknown`, `header`, `delimiter`, `encoding`, `comments`,
-            `decimal` and `dates`.
+            `decimal`, `dates` and `verbatim`.
     """
     for name in table_options.keys() - set(tables.OPTIONS):
         raise TypeError(f"import_graph() got an unexpected keyword argument {name!r}")

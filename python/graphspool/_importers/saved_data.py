@@ -21,8 +21,10 @@ def read(path: Path) -> GraphSpec:
         raise InputError(
             f"{path}: needs {error.name}. Run: pip install 'graphspool[pyg]'"
         ) from None
-    if not hasattr(torch.serialization, "safe_globals"):
-        raise InputError(f"{path}: loading it safely needs torch 2.5 or later. Upgrade torch.")
+    # Before 2.6, a crafted file runs code in spite of `weights_only` (CVE-2025-32434).
+    # torch compares its version as a version, not as text.
+    if torch.__version__ < "2.6":
+        raise InputError(f"{path}: loading it safely needs torch 2.6 or later. Upgrade torch.")
 
     allowed: list[Any] = [Data, HeteroData, data.DataEdgeAttr, data.DataTensorAttr]
     allowed += [

@@ -17,7 +17,7 @@ from ..._original_ids import KIND, OFFSETS, ORDER, TEXT
 from ..._progress import bar
 from ..spec import Context, GraphSpec, NodeSpec, RelationSpec, Source
 from ..work import Appender, new_path, pieces, read_rows, row_ranges
-from .cells import Ids, buffers
+from .cells import Ids, buffers, no_id
 from .columns import Categories, Gatherer, split_rows
 from .schema import EdgeTable, NodeTable, Schema, SplitFile
 from .table import Batch, Table
@@ -59,6 +59,8 @@ class _Mentions:
     def unknown(self, row: int, remedy: str) -> InputError:
         cells, at = self.table.cell(self.column, row)
         assert self.nodes.source is not None
+        if not str(cells.values[at].as_py()).isascii():
+            remedy += " If it seems to be there, save both files in one Unicode form (NFC)."
         return cells.error(at, f"is not among the ids of {self.nodes.source[0].source}. {remedy}")
 
 
@@ -104,7 +106,7 @@ class _Assembly:
             self.finish_nodes(self.types[name], *numbering)
         for table in edges:
             self.finish_edges(table)
-        notes = [f"{t.source.name}: {note}" for t in self.tables for note in t.notes]
+        notes = [f"{t.source.name}: {note}" for t in self.tables for note in t.summary()]
         self.spec.notes = list(dict.fromkeys(notes)) + self.spec.notes
         pa.default_memory_pool().release_unused()
         return self.spec
@@ -146,7 +148,7 @@ class _Assembly:
         for batch in table.batches(nodes.gatherer.columns):
             text = ids.read(batch[column])
             if (empty := _is_empty(text)).any():
-                raise batch[column].error(int(empty.argmax()), "is no id. Give the node one.")
+                raise no_id(batch[column], int(empty.argmax()), "Give the node one.")
             nodes.mapper.declare(*buffers(text))
             nodes.gatherer.add(batch)
             nodes.declared += len(text)
@@ -172,10 +174,9 @@ class _Assembly:
         skip = np.logical_or.reduce(list(empty.values()))
         if edges.plan.unknown != "drop" and skip.any():
             row = int(skip.argmax())
-            raise batch[next(end.column for end in empty if empty[end][row])].error(
-                row, "is no id. Give the edge both ends, or drop such rows with --unknown drop "
-                '(in TOML, unknown = "drop").',
-            )  # fmt: skip
+            remedy = 'drop such rows with --unknown drop (in TOML, unknown = "drop")'
+            cells = batch[next(end.column for end in empty if empty[end][row])]
+            raise no_id(cells, row, f"Give the edge both ends, or {remedy}.")
         return skip
 
     def finish_nodes(self, nodes: _NodeType, count: int, repeat: Any, kind: str) -> None:

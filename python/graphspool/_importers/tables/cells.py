@@ -7,15 +7,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..._errors import InputError
+from . import dates
 from .dialect import BLANKS, DATE, NUMBER, is_blank
 from .schema import option
-from .table import Cells, Table
+from .table import SAMPLE_ROWS, Cells, Table
 
 MAX_ID_BYTES = 65_535
 TRUE, FALSE = ("true", "yes"), ("false", "no")
 _LIST = re.compile(r"[\[({].*[\])}]|\S+([;|, ]+\S+)+", re.DOTALL)
 #: "None" and "-" are often names of their own.
 _NO_NAME = tuple(blank for blank in BLANKS if blank not in ("none", "nat", "-", "?"))
+#: How databases, pandas and spreadsheets export a missing value.
+_NO_ID = ["NULL", "null", "\\N", "NaN", "nan", "<NA>", "#N/A", "N/A", "n/a"]
+#: These may be missing values too, or Namibia and a word.
+_DOUBTFUL_IDS = ["NA", "None", "none", "NONE", "Null", "NAN", "NaT", "-", "?"]
+_FIRST_BYTES = np.isin(np.arange(256), [ord(word[0]) for word in _NO_ID + _DOUBTFUL_IDS])
+_WHOLE_FLOAT = r"^(-?(?:0|[1-9]\d*))\.0$"
+#: The first byte of the common combining accents, in UTF-8.
+_COMBINING_LEAD = 0xCC
 _SPACES = " \t\xa0\u202f\u200b\ufeff"
 
 
@@ -76,20 +86,32 @@ def _is_number_list(cell: str) -> bool:
 
 
 def is_timelike(name: str) -> bool:
-    return bool(re.search("date|time|datum", name.casefold()))
+    return bool(re.search("date|time|datum|^day$", name.casefold()))
+
+
+def _are_dates(cells: list[str], is_time: bool) -> bool:
+    """Versions (1.10.12) and codes (123-45-6789) only look like dates."""
+    unlike = r"\d+(\.\d{3})+" + r"|(?!\d\d\.\d\d\.\d\d$)\d\d?\.\d\d?\.\d\d?" * (not is_time)
+    alike = [cell for cell in cells if DATE.fullmatch(cell) and not re.fullmatch(unlike, cell)]
+    if 2 * len(alike) <= len(cells):
+        return False
+    text = pa.array(alike)
+    return dates.read_iso(text) is not None or any(
+        2 * dates.read_dates(text, order).null_count <= len(alike) for order in dates.ORDERS
+    )
 
 
 def kind_of(table: Table, column: int, is_time: bool = False) -> str:
     """One of number, date, list, empty and text, by what most of the first cells are."""
     sample = table.sample(column)
-    is_time = is_time or is_timelike(table.names[column])
+    must_be_time, is_time = is_time, is_time or is_timelike(table.names[column])
     if is_list(sample):
         return "list" if is_numeric(sample.type.value_type) else "text"
     if pa.types.is_timestamp(sample.type) or pa.types.is_date(sample.type):
         return "date"
     if not is_text(sample):
         return "number" if is_numeric(sample.type) else "text"
-    cells = nulled(sample).drop_null().to_pylist()
+    cells = nulled(sample, (*BLANKS, "[]")).drop_null().to_pylist()
     if not cells:
         return "empty"
     if is_time and all(re.fullmatch(r"(19|20)\d\d(0[1-9]|1[012])[0-3]\d", c) for c in cells):
@@ -101,11 +123,11 @@ def kind_of(table: Table, column: int, is_time: bool = False) -> str:
             f"{table.names[column]!r} stays numbers. If they are a spreadsheet's dates, pass "
             + option("dates", "excel")
         )
-    tests: dict[str, Callable[[str], object]] = {
-        "date": lambda cell: DATE.fullmatch(cell) and not re.fullmatch(r"\d+(\.\d{3})+", cell),
-        "number": _is_number,
-        "list": _is_number_list,
-    }
+    if _are_dates(cells, is_time):
+        return "date"
+    tests: dict[str, Callable[[str], object]] = {"number": _is_number, "list": _is_number_list}
+    if must_be_time:
+        tests["date"] = DATE.fullmatch
     fits = (
         kind for kind, test in tests.items() if 2 * sum(map(bool, map(test, cells))) > len(cells)
     )
@@ -118,28 +140,44 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 
 class Ids:
-    """Ids as text, exactly as written but for the spaces around them. A missing one is empty."""
+    """Ids as text, without the spaces around them. A missing one is empty."""
 
     def __init__(self, table: Table, column: int) -> None:
-        self.table, self.column = table, column
+        self.table, self.column, self.verbatim = table, column, table.reading.verbatim
         sample = table.sample(column)
-        is_csv = is_text(sample) and table.first.delimiter is not None
-        cells = nulled(sample).drop_null().to_pylist() if is_csv else []
+        cells = nulled(sample).drop_null().to_pylist() if is_text(sample) else []
+        others = [cell for cell in cells if not re.fullmatch(r"-?\d+(\.0)?", cell)]
         #: Among numbers, NA is a missing id. Among words, it may be Namibia.
-        self.numeric = bool(cells) and all(re.fullmatch(r"-?\d+(\.0)?", cell) for cell in cells)
-        #: pandas turns a column of integers into floats once it has an empty cell.
-        self.floats = self.numeric and all(cell.endswith(".0") for cell in cells)
-        if self.floats:
-            table.note(f"read the ids in {table.names[column]!r} without their '.0'")
+        self.numeric = not others and (bool(cells) or is_numeric(sample.type))
+        #: Beside 2.5, the id 2.0 is not 2.
+        self.dotted = any(re.fullmatch(r"-?\d+\.\d+", cell) for cell in others)
+        #: pandas turns a file's column of integers into floats once it has an empty cell.
+        self.floats = self.has_cut = False
 
     def read(self, cells: Cells) -> pa.Array:
         text = self._from_text(cells) if cells.delimiter else typed_as_text(cells, "an id")
+        if not self.verbatim:
+            text = self._without_missing(cells, text)
         text = text.fill_null("") if text.null_count else text
         if len(buffers(text)[1]) > MAX_ID_BYTES:
             lengths = np.diff(buffers(text)[0])
             if lengths.max() > MAX_ID_BYTES:
                 raise cells.error(int(lengths.argmax()), "is too long for an id. Check its quotes.")
         return text
+
+    def _without_missing(self, cells: Cells, text: pa.Array) -> pa.Array:
+        if self.numeric and (cells.delimiter or not is_text(cells.values)):
+            return text
+        bounds, data = buffers(text)
+        starts = bounds[:-1][np.diff(bounds) <= 4]
+        if not data.size or not _FIRST_BYTES[data.take(starts, mode="clip")].any():
+            return text
+        # Parquet has nulls of its own.
+        doubtful = _DOUBTFUL_IDS + _NO_ID * (not cells.delimiter)
+        for found in pc.value_counts(text.filter(pc.is_in(text, pa.array(doubtful)))).to_pylist():
+            note = f"times {found['values']!r} in {cells.name} was read as an id, not as empty"
+            self.table.counts[note] += found["counts"]
+        return pc.if_else(pc.is_in(text, pa.array(_NO_ID)), None, text) if cells.delimiter else text
 
     def _from_text(self, cells: Cells) -> pa.Array:
         text = cells.values
@@ -150,19 +188,55 @@ class Ids:
             text = _trimmed(text)
             if (at := first(pc.match_substring(text, "\n"))) >= 0:
                 raise cells.error(at, "runs over several lines. Check its quotes.")
+        if least < 0 and (data == _COMBINING_LEAD).any():
+            self.table.note(
+                f"ids in {cells.name} have combining accents, and differ from ids that look the "
+                "same with composed ones"
+            )
+        if self.verbatim:
+            return text
         if self.numeric and data.size and (data.max() > ord("9") or least < ord("0")):
             text = nulled(text)
-        if self.floats:
-            text = pc.replace_substring_regex(text, r"^(-?\d{1,15})\.0$", r"\1")
-        if least <= ord("."):
-            pattern = r"^-?\d([.,]\d+)?[eE]\+\d+$" + r"|^-?\d{16,}\.0$" * self.floats
-            may_match = self.floats or (data == ord("+")).any()
-            if may_match and (at := first(pc.match_substring_regex(text, pattern))) >= 0:
-                raise cells.error(
-                    at, "is an id that was rounded as a number, so different ids may have become "
-                    "one. Export the table again with the ids as text.",
-                )  # fmt: skip
+        if cells.starts_file:
+            self.floats = self.numeric or (least <= ord(".") and self._starts_with_floats(text))
+        if least <= ord(".") and (data == ord("+")).any():
+            _refuse_rounded(cells, text, r"^-?\d([.,]\d+)?[eE]\+\d+$")
+        if self.floats and least <= ord(".") and (data == ord(".")).any():
+            text = self._as_integers(cells, text)
         return text
+
+    def _starts_with_floats(self, text: pa.Array) -> bool:
+        top = text[:SAMPLE_ROWS]
+        if self.dotted or first(pc.ends_with(top, ".0")) < 0:
+            return False
+        return bool(pc.all(pc.match_substring_regex(nulled(top), _WHOLE_FLOAT)).as_py())
+
+    def _as_integers(self, cells: Cells, text: pa.Array) -> pa.Array:
+        _refuse_rounded(cells, text, r"^-?\d{16,}\.0$")
+        cut = pc.replace_substring_regex(text, _WHOLE_FLOAT, r"\1")
+        if not cut.equals(text):
+            self.has_cut = True
+            self.table.note(f"read the ids in {cells.name} without their '.0' (see --verbatim)")
+        if self.has_cut and (at := first(pc.match_substring_regex(cut, r"^-?\d+\.\d*[1-9]$"))) >= 0:
+            raise cells.error(
+                at, "is a fraction, among ids like 2.0 that were read as whole numbers. Correct "
+                f"it, or take every id as it is written with {option('verbatim', 'true')}.",
+            )  # fmt: skip
+        return cut
+
+
+def _refuse_rounded(cells: Cells, text: pa.Array, pattern: str) -> None:
+    if (at := first(pc.match_substring_regex(text, pattern))) >= 0:
+        raise cells.error(
+            at, "is an id that was rounded as a number, so different ids may have become one. "
+            "Export the table again with the ids as text.",
+        )  # fmt: skip
+
+
+def no_id(cells: Cells, at: int, remedy: str) -> InputError:
+    if cells.delimiter and cells.values[at].as_py().strip(_SPACES):
+        remedy += f" If it is an id after all, pass {option('verbatim', 'true')}."
+    return cells.error(at, f"is no id. {remedy}")
 
 
 def typed_as_text(cells: Cells, what: str) -> pa.Array:

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,15 +14,16 @@ from ..._errors import InputError
 from ..._npy import FileArray
 from ..spec import Context
 from ..work import Appender, pieces, read_rows, row_ranges
-from .cells import first, is_timelike, kind_of, names_in
+from .cells import first, is_list, is_text, is_timelike, kind_of, names_in
 from .schema import Fields, RandomSplit, TimeSplit
-from .table import Batch, Table
+from .table import Batch, Cells, Table
 from .values import Values
 
 MAX_CATEGORIES = 4096
 MAX_CLASSES = 1 << 18
 #: float32 holds every whole number below this, so larger ones (times, mostly) stay float64.
 _FLOAT32_EXACT = 2**24
+_FLOAT64_EXACT = 2**53
 _SPLIT_NAMES = {"valid": "val", "validation": "val", "dev": "val", "training": "train",
                 "testing": "test"}  # fmt: skip
 
@@ -32,6 +34,18 @@ def column_name(name: str) -> str:
 
 def _floats(numbers: pa.Array) -> np.ndarray:
     return numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _first_long_integer(cells: Cells, rows: np.ndarray) -> int:
+    """The first cell with a whole number that float64 may round, or -1. `rows` are its values."""
+    values = cells.values
+    is_long = (abs(rows.astype(np.float64)) >= _FLOAT64_EXACT).reshape(len(values), -1).any(axis=1)
+    if is_text(values):
+        grouped = r"\d{1,3}([^\d]\d{3}){5,}"
+        pattern = rf"(^|[^\d.])(\d{{16,}}|{grouped})($|[^\d.eE])"
+        return first(pc.and_(pa.array(is_long), pc.match_substring_regex(values, pattern)))
+    is_float = pa.types.is_floating(values.type.value_type if is_list(values) else values.type)
+    return -1 if is_float else first(pa.array(is_long))
 
 
 class Numbers:
@@ -46,6 +60,8 @@ class Numbers:
         self.out = Appender(table.context, np.int64)
         self.empty, self.least, self.largest = 0, 0.0, 0.0
         self.written_whole = self.is_whole = True
+        #: What to raise if the column becomes floats.
+        self.too_long: InputError | None = None
         if kind == "date":
             table.note(f"read {table.names[column]!r} as dates, in seconds since 1970 (UTC)")
 
@@ -53,6 +69,9 @@ class Numbers:
         cells = batch[self.column]
         numbers = self.values.read(cells)
         is_integer = pa.types.is_integer(numbers.type)
+        if is_integer and self.role != "label" and isinstance(self.fill, int):
+            self.empty += numbers.null_count
+            numbers = numbers.fill_null(self.fill)
         if is_integer and not numbers.null_count:
             rows = numbers.to_numpy()
         else:
@@ -70,7 +89,19 @@ class Numbers:
         finite_rows = rows if finite.all() else rows[finite]
         self.least = min(self.least, float(finite_rows.min(initial=0)))
         self.largest = max(self.largest, float(finite_rows.max(initial=0)))
+        self._check_digits(cells, rows)
         self.out.add(rows.reshape(-1, self.values.width) if self.values.width else rows)
+
+    def _check_digits(self, cells: Cells, rows: np.ndarray) -> None:
+        is_large = max(-self.least, self.largest) >= _FLOAT64_EXACT
+        if is_large and not self.too_long and (at := _first_long_integer(cells, rows)) >= 0:
+            self.too_long = cells.error(
+                at, "would lose digits: a column with an empty cell, a fraction or a number beyond "
+                "int64 is stored as floats. Fill or correct such cells (in TOML, set `fill`), or "
+                "leave the column out (see --columns).",
+            )  # fmt: skip
+        if self.too_long and self.out.dtype == np.float64:
+            raise self.too_long
 
     def finish(self) -> FileArray:
         out, blank = self.out, "NaN" if self.fill is None else self.fill
@@ -118,7 +149,8 @@ class Categories:
         names = self.seen.to_pylist()
         spellings: dict[str, str] = {}
         for name in sorted(names):
-            if (other := spellings.setdefault(name.casefold().rstrip("."), name)) != name:
+            plain = name.casefold().removesuffix(".0").rstrip(".")
+            if (other := spellings.setdefault(plain, name)) != name:
                 self.table.note(f"{other!r} and {name!r} count as different values")
                 break
         is_numeric = all(re.fullmatch(r"-?[0-9]{1,30}", name) for name in names)
@@ -225,7 +257,8 @@ class Features:
 
 def split_rows(context: Context, codes: Any, names: list[str], ids: Any = None) -> dict[str, Any]:
     """The rows with each name, or those rows of `ids`. `codes` yields indices into `names`."""
-    usual = [_SPLIT_NAMES.get(name.casefold(), name.casefold()) for name in names]
+    plain = (unicodedata.normalize("NFKC", name).casefold().rstrip(".") or name for name in names)
+    usual = [_SPLIT_NAMES.get(name, name) for name in plain]
     splits = {name: Appender(context, np.int64) for name in usual}
     done = 0
     for piece in codes:

@@ -27,9 +27,10 @@ def _formats(order: str) -> dict[str, str]:
         rf"[a-z]+ {_TWO} \d{{4}}": "%b %d %Y",
         rf"[a-z]+ {_TWO} \d\d": "%b %d %y",
         rf"\d{{4}} [a-z]+ {_TWO}": "%Y %b %d",
-        rf"{_TWO} {_TWO} \d\d": f"{pair} %y" if pair else "%y %m %d",
     }
-    return formats | ({rf"{_TWO} {_TWO} \d{{4}}": f"{pair} %Y"} if pair else {})
+    if not pair:
+        return formats | {rf"\d\d {_TWO} {_TWO}": "%y %m %d"}
+    return formats | {rf"{_TWO} {_TWO} \d\d": f"{pair} %y", rf"{_TWO} {_TWO} \d{{4}}": f"{pair} %Y"}
 
 
 def _query(order: str) -> str:

@@ -28,6 +28,8 @@ TARGET_WORDS = {"dst", "dest", "destination", "target", "to", "tail", "end", "re
 _HEADER_WORDS = SOURCE_WORDS | TARGET_WORDS | {"id", "node", "name", "label", "weight", "time"}
 #: A line that starts so is a comment, even if it has as many cells as a row.
 PLAIN_COMMENT = re.compile(r"#+(\s|$)")
+#: What may be a comment at the end of a row. `Store #12` is not.
+END_COMMENT = r"[ \t]+# +\S.*|(?<=\d) +#[A-Za-z].*"
 #: No delimiter: the table has one column.
 NO_DELIMITER = "\x1f"
 _DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces", "|": "bars"}
@@ -95,6 +97,22 @@ def _has_names(cells: list[str], wanted: list[str]) -> bool:
     return bool(wanted) and set(map(loose, wanted)) <= set(map(loose, cells))
 
 
+def _has_commas_between(cells: list[str]) -> bool:
+    if cells[0].isdigit() and cells[1].isdigit():
+        return False
+    return bool(re.search(r",(?! )|\d, ", cells[0])) or any(
+        re.search(",(?! )", cell) and not NUMBER.fullmatch(cell) for cell in cells
+    )
+
+
+def without_end_comments(text: str, delimiter: str) -> str:
+    """The lines keep their numbers, and quoted cells their text."""
+    mark = re.escape(delimiter)
+    quoted = rf'(?:^|(?<={mark})) *"[^"]*(?:""[^"]*)*"'
+    pattern = rf"({quoted})|(?<=[^\s{mark}])(?:{END_COMMENT})"
+    return re.sub(pattern, r"\1", text, flags=re.MULTILINE)
+
+
 def _choose_delimiter(lines: list[str], wanted: list[str]) -> str:
     text = "".join(lines)
     parsed = {mark: _rows(lines, mark) for mark in "\t;|, " if mark in text}
@@ -112,10 +130,9 @@ def _choose_delimiter(lines: list[str], wanted: list[str]) -> str:
         cells = [cell for _, row in rows if len(row) == width for cell in row]
         if mark == " " and any(re.search("[;|]|,$", cell) for cell in cells[-width:]):
             return 0, False
-        # In `1;2;0,5` the comma is part of a number, and in `1,2,a;b` it is not.
-        clean = mark == "," or not any(
-            re.search(",(?! )", cell) and not NUMBER.fullmatch(cell) for cell in cells
-        )
+        # In `1;2;0,5` the comma is part of a number, and in `1,2,0;5` or `a|1,b|2` it is not.
+        table = [row for _, row in rows if len(row) == width]
+        clean = mark == "," or not any(map(_has_commas_between, table))
         return agreeing if clean or mark != " " else 0.5, clean
 
     order = sorted(parsed, key="\t;| ,".index)
@@ -136,7 +153,10 @@ def sniff(path: Path, lines: list[str], reading: Reading, wanted: list[str]) -> 
     body = ["\n" if comment else line for line, comment in zip(lines, is_comment, strict=True)]
     if not "".join(body).strip():
         body = ["\n" if PLAIN_COMMENT.match(line) else line for line in lines]
-    delimiter = reading.delimiter or _choose_delimiter(body, wanted)
+    bare = [re.sub(END_COMMENT, "", line) for line in body] if "#" in "".join(body) else body
+    delimiter = reading.delimiter or _choose_delimiter(bare if marks else body, wanted)
+    if reading.comments and bare != body:
+        body = re.findall(".*\n", without_end_comments("".join(body), delimiter))
     rows = _rows(body, delimiter)
     width = _width(rows)[0]
     if not rows:
@@ -208,12 +228,20 @@ def _typed_columns(cells: list[str], below: list[list[str]]) -> list[int]:
     return [at for at in range(min(len(cells), 64)) if is_typed(at)]
 
 
-def _header_words(cells: list[str]) -> int:
-    def is_name(cell: str) -> bool:
-        parts = words(cell)
-        return bool(parts) and (parts[-1] in _HEADER_WORDS or parts[0] in _HEADER_WORDS)
+def _telling_words(cell: str) -> set[str]:
+    parts = words(cell)
+    return _HEADER_WORDS.intersection(parts[:1] + parts[-1:])
 
-    return sum(map(is_name, cells))
+
+def _header_words(cells: list[str], below: list[list[str]]) -> int:
+    """How many cells have a word like `id`, which the cells under them lack."""
+
+    def is_name(at: int, word: str) -> bool:
+        under = [word in _telling_words(row[at]) for row in below if at < len(row) and row != cells]
+        # One page called "Open source" says nothing against the name `source`.
+        return not any(under) if re.search(r"\d", cells[at]) else 2 * sum(under) <= len(under)
+
+    return sum(any(is_name(at, w) for w in _telling_words(cell)) for at, cell in enumerate(cells))
 
 
 def _verdict(cells: list[str], below: list[list[str]]) -> bool | None:
@@ -233,26 +261,42 @@ def _verdict(cells: list[str], below: list[list[str]]) -> bool | None:
         return False
     if all(_shape(cell) in map(_shape, ends) for cell in cells[:2]) and re.search(r"\d", cells[0]):
         return False
-    if _header_words(cells) >= min(2, len(cells)):
+    if _header_words(cells, below) >= min(2, len(cells)):
         return True
     if named:
-        return None if _header_words(cells) or len(named) > len(numbered) else False
+        return None if _header_words(cells, below) or len(named) > len(numbered) else False
     # Ids like C001 or e-mail addresses, under plain words.
     marked = [all(re.search(r"[\d@/]", row[at]) for row in below if at < len(row) and row[at])
               for at in range(min(2, len(cells)))]  # fmt: skip
-    if any(marked):
-        return not any(re.search(r"[\d@/]", cells[at]) for at, is_so in enumerate(marked) if is_so)
-    return None
+    if not any(marked):
+        return None
+    if not any(re.search(r"[\d@/]", cells[at]) for at, is_so in enumerate(marked) if is_so):
+        return True
+    # `node1` may be a name above `node_a3f9`, or an id like it.
+    is_like_name = all(re.fullmatch(r"\D+[012]", cell) for cell in cells[:2])
+    is_odd = len(cells[0]) not in map(len, ends)
+    return None if is_like_name and is_odd and _header_words(cells, []) else False
 
 
 def _is_amount(cell: str) -> bool:
-    return bool(re.fullmatch(r"\W*\d[\d.,]*\W*", cell))
+    return bool(re.fullmatch(rf"\W*\d[\d.,]*\W*?({END_COMMENT})?", cell))
 
 
 def _names_rows(cells: list[str], below: list[list[str]]) -> bool:
-    return (
-        not any(map(is_value, cells)) and _header_words(cells) > 0 and bool(_verdict(cells, below))
-    )
+    is_worded = not any(map(is_value, cells)) and _header_words(cells, below) > 0
+    return is_worded and bool(_verdict(cells, below))
+
+
+def check_no_header(path: Path, dialect: Dialect, first: Path, known: list[list[str]]) -> None:
+    """For a further file of a table whose `first` has no header, and has the rows `known`."""
+    if dialect.sample:
+        cells, *below = dialect.sample
+        if (verdict := _verdict(cells, below + known)) is not False:
+            raise InputError(
+                f"{path}: {', '.join(cells[:6])!r} {'looks like' if verdict else 'may be'} a "
+                f"header, and {first.name} has none. Give every file the header or, if this is a "
+                f"row, pass {option('header', 'false')}."
+            )
 
 
 def _find_header(
@@ -270,13 +314,20 @@ def _find_header(
         if len(cells) != width and below and _verdict(below[0], below[1:]) is True and below[1:]:
             continue
         if reading.header:
+            is_above = below[1:] and not _header_words(cells, [])
+            if (
+                is_above
+                and _header_words(below[0], below[1:]) > 1
+                and _verdict(below[0], below[1:])
+            ):
+                continue
             return at
         verdict = _verdict(cells, below) if below else not any(map(is_value, cells)) and None
-        if not below and verdict is None and _header_words(cells) >= min(2, width):
+        if not below and verdict is None and _header_words(cells, []) >= min(2, width):
             verdict = True
         if found is not None:
             # A title with several cells, above the real header.
-            if verdict and _header_words(cells) > _header_words(rows[found][1]):
+            if verdict and _header_words(cells, below) > _header_words(rows[found][1], below):
                 return at
             return found
         if verdict is None:

@@ -14,26 +14,42 @@ from .table import Table
 _NEUTRAL = SOURCE_WORDS | TARGET_WORDS | {
     "id", "ids", "idx", "index", "key", "no", "nr", "num", "number", "code", "name", "column",
     "col", "node", "vertex", "a", "b", "i", "j", "u", "v", "x", "y", "left", "right", "first",
-    "second", "other", "in", "out", "row", "subject", "object", "recipient", "orig", "tgt",
+    "second", "other", "in", "out", "row", "subject", "object", "recipient", "orig", "tgt", "by",
 }  # fmt: skip
-#: Words for a node that is of the same kind as the one at the other end.
-_PEERS = {
-    "friend", "follower", "followee", "followed", "following", "follows", "parent", "child",
-    "manager", "neighbor", "neighbour", "payer", "payee", "caller", "callee", "truster", "trustor",
-    "trustee", "rater", "ratee", "winner", "loser", "buyer", "seller", "contact", "peer",
-    "reference", "predecessor", "successor", "lender", "borrower", "coauthor",
+#: Words for a node that is of the other end's kind, whatever that is.
+_RELATIVES = {
+    "parent", "child", "neighbor", "neighbour", "peer", "reference", "predecessor", "successor",
+}  # fmt: skip
+#: What one person is to another. A user and a friend are of one kind, a page and a follower not.
+_ACQUAINTANCES = {
+    "friend", "follower", "followee", "followed", "following", "follows", "manager", "contact",
+    "coauthor",
+}  # fmt: skip
+_PEOPLE = {"user", "person", "member", "account", "profile", "employee", "author", "customer"}
+#: Roles, which are of one kind only with each other: a buyer and a seller, not a buyer and an item.
+_PEERS = _RELATIVES | _ACQUAINTANCES | {
+    "payer", "payee", "caller", "callee", "truster", "trustor", "trustee", "rater", "ratee",
+    "winner", "loser", "buyer", "seller", "lender", "borrower",
 }  # fmt: skip
 
 
 def _kind(name: str) -> str:
     """What a column's name says its nodes are: `userId` holds users, and `source` anything."""
-    parts = [word for word in words(name) if word not in _NEUTRAL]
-    if any(word in _PEERS for word in parts):
-        return ""
     # Without capitals or underscores, `FROMNODEID` and `userid` are single words.
-    stem = "_".join(parts)
+    stem = "_".join(word for word in words(name) if word not in _NEUTRAL)
     stem = stem if "id" in words(name) else re.sub(r"(?<=\w{4})id$", "", stem)
     return "" if re.fullmatch("(from|to|source|target|src|dst)(node)?(id)?", stem) else stem
+
+
+def _are_alike(*kinds: str) -> bool:
+    if not all(kinds) or _RELATIVES.intersection(kinds):
+        return True
+    parts = [kind.split("_") for kind in kinds]
+    heads = {each[-1] for each in parts}
+    if heads <= _PEERS or (heads & _ACQUAINTANCES and heads & _PEOPLE):
+        return True
+    # `buyer_account` and `seller_account`.
+    return len({tuple(word for word in each if word not in _PEERS) for each in parts}) == 1
 
 
 def _find_end(table: Table, free: list[int], roles: set[str]) -> int | None:
@@ -44,8 +60,9 @@ def _find_end(table: Table, free: list[int], roles: set[str]) -> int | None:
 
 def _may_be_ids(table: Table, column: int) -> bool:
     cells = [str(cell) for cell in table.sample(column).to_pylist()]
-    fractions = all(re.fullmatch(r"-?\d{1,3}([.,]\d+)?", cell) for cell in cells)
-    fractions = fractions and any(re.search(r"[.,]0*[1-9]", cell) for cell in cells)
+    # Four digits before a point may start an id, as arXiv's do.
+    fractions = all(re.fullmatch(r"-?\d+([.,]\d+)?", cell) for cell in cells)
+    fractions = fractions and any(re.match(r"-?\d{1,3}[.,]0*[1-9]", cell) for cell in cells)
     return not fractions and kind_of(table, column) != "date"
 
 
@@ -104,7 +121,7 @@ def infer_schema(
         fields.columns = [at + 1 for at in table.columns(columns)]
 
     one, other = map(_kind, names)
-    differ = bool(one and other and one != other)
+    differ = not _are_alike(one, other)
     name = EDGE
     if bipartite or (bipartite is None and differ):
         name = (one, "to", other) if differ else ("src", "to", "dst")

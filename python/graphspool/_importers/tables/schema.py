@@ -30,6 +30,8 @@ class Reading:
     comments: bool | None = None
     decimal: str | None = None
     dates: str | None = None
+    #: Whether ids like NULL and 2.0 stand for themselves.
+    verbatim: bool | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

@@ -4,6 +4,7 @@ import dataclasses
 import fnmatch
 import glob
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,18 +12,20 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..._errors import DamagedError, InputError, MissingError
 from ..._progress import bar
 from ..spec import Context
 from ..work import piece_bytes
 from . import tables_under
-from .dialect import loose
+from .dialect import BLANKS, check_no_header, loose
 from .schema import Reading, Ref
 from .text import TextFile
 
 #: The row numbers that pandas saves unless told not to.
 _INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+SAMPLE_ROWS = 200
 
 
 def find_files(source: Path) -> list[Path]:
@@ -74,7 +77,7 @@ class ParquetFile:
 
     def sample(self, column: int) -> pa.Array:
         for arrays, *_ in self.read([column], 1 << 16):
-            return arrays[column][:200]
+            return arrays[column][:SAMPLE_ROWS]
         return pa.array([], pa.string())
 
     def read(self, columns: list[int], block_bytes: int) -> Iterator[tuple[Any, Any, int]]:
@@ -113,6 +116,7 @@ class Cells:
     #: `None` in Parquet.
     delimiter: str | None
     place: Callable[[int], str]
+    starts_file: bool = False
 
     def error(self, at: int, cause: str) -> InputError:
         value = self.values[at].as_py()
@@ -133,6 +137,13 @@ class Table:
         self.source, self.reading, self.context = source, reading, context
         self.paths = find_files(source)
         self.notes: dict[str, None] = {}
+        #: Notes that start with a count, which grows as the table is read.
+        self.counts: Counter[str] = Counter()
+        #: By delimiter, the decimal marks that columns were found to have.
+        self.marks: dict[str | None, set[str]] = {}
+        #: By delimiter, the error to raise if it was wrong to read `1.234` as a fraction.
+        self.guesses: dict[str | None, InputError] = {}
+        self._samples: dict[int, pa.Array] = {}
         self.wanted = [
             ref for ref in refs if isinstance(ref, str) and not re.search(r"^\d+$|[*?]", ref)
         ]
@@ -152,6 +163,9 @@ class Table:
     def note(self, text: str) -> None:
         self.notes[text] = None
 
+    def summary(self) -> list[str]:
+        return [*self.notes, *(f"{count:,} {text}" for text, count in self.counts.items())]
+
     def _open(self, path: Path, like: File | None) -> File:
         with path.open("rb") as file:
             if file.read(4) == b"PAR1" or path.suffix.lower() in (".parquet", ".pq"):
@@ -161,7 +175,10 @@ class Table:
         if like.names is not None:
             wanted = self.wanted or [name for name in like.names if loose(name)]
             return TextFile(path, self.reading, wanted, like)
-        return TextFile(path, dataclasses.replace(self.reading, header=False), [], like)
+        found = TextFile(path, dataclasses.replace(self.reading, header=False), [], like)
+        if self.reading.header is None and isinstance(like, TextFile):
+            check_no_header(path, found.dialect, like.path, like.dialect.sample)
+        return found
 
     def named_columns(self) -> list[int]:
         return [at for at, name in enumerate(self.names) if not _INDEX_NAME.fullmatch(name)]
@@ -197,7 +214,26 @@ class Table:
         return found
 
     def sample(self, column: int) -> pa.Array:
-        return self.first.sample(column)
+        """The first cells or, if they are all empty, the first that are not."""
+        if column not in self._samples:
+            top = self.first.sample(column)
+            self._samples[column] = top
+            if _may_be_anything(top):
+                self._sample_further(column)
+        return self._samples[column]
+
+    def _sample_further(self, column: int) -> None:
+        """One pass serves every column that starts empty."""
+        others = (at for at in self.named_columns() if at not in self._samples)
+        open_ = {column, *(at for at in others if _may_be_anything(self.first.sample(at)))}
+        for batch in self._batches(sorted(open_), "looking ahead in", partial=True):
+            for at in open_ & batch.keys():
+                if len(filled := _filled(batch[at].values)):
+                    self._samples[at] = filled.take(pa.array(range(min(len(filled), SAMPLE_ROWS))))
+                    open_.remove(at)
+            if column not in open_:
+                return
+        self._samples |= {at: self.first.sample(at) for at in open_}
 
     def batches(self, columns: list[int], label: str = "reading") -> Iterator[Batch]:
         """The next batch is read while the caller works on this one."""
@@ -211,18 +247,21 @@ class Table:
             finally:
                 thread.submit(source.close)
 
-    def _batches(self, columns: list[int], label: str) -> Any:
+    def _batches(self, columns: list[int], label: str, partial: bool = False) -> Any:
+        """If `partial`, a file may lack some of the columns."""
         sizes = [path.stat().st_size for path in self.paths]
         comments = 0
         with bar(f"{label} {self.source.name}", sum(sizes), "B") as progress:
             for path, size in zip(self.paths, sizes, strict=True):
                 file = self.first if path == self.first.path else self._open(path, self.first)
-                done, own = 0, self._match(file, columns) if file.width else {}
+                done, own = 0, self._match(file, columns, partial) if file.width else {}
                 blocks: Any = file.read([*own.values()], piece_bytes(self.context)) if own else []
-                for arrays, place, position in blocks:
+                for number, (arrays, place, position) in enumerate(blocks):
                     yield {
-                        at: Cells(arrays[own[at]], repr(self.names[at]), file.delimiter, place)
-                        for at in columns
+                        at: Cells(
+                            arrays[n], repr(self.names[at]), file.delimiter, place, not number
+                        )
+                        for at, n in own.items()
                     }
                     progress.update(position - done)
                     done = position
@@ -232,13 +271,13 @@ class Table:
         if comments:
             self.note(f"skipped {comments:,} comment lines")
 
-    def _match(self, file: File, columns: list[int]) -> dict[int, int]:
+    def _match(self, file: File, columns: list[int], partial: bool) -> dict[int, int]:
         if (file.names, file.width) == (self.first.names, self.first.width):
             return {at: at for at in columns}
         found = {at: _find(file.names or [], self.names[at]) for at in columns}
         lacking = [self.names[at] for at in columns if len(found[at]) != 1]
-        if not lacking:
-            return {at: found[at][0] for at in columns}
+        if partial or not lacking:
+            return {at: found[at][0] for at in columns if len(found[at]) == 1}
         cause = f"no column {lacking[0]!r}" if file.names else "no header"
         raise InputError(
             f"{file.path}: has {cause if self.first.names else f'{file.width} columns'}, unlike "
@@ -253,6 +292,19 @@ class Table:
                 return batch[column], row
             row -= len(batch[column].values)
         raise DamagedError(f"{self.source}: changed while it was being read. Try again.")
+
+
+def _filled(values: pa.Array) -> pa.Array:
+    if pa.types.is_string(values.type):
+        bare = pc.ascii_lower(pc.utf8_trim(values, " \t\xa0[]"))
+        values = values.filter(pc.invert(pc.is_in(bare, pa.array(BLANKS))))
+    return values.drop_null()
+
+
+def _may_be_anything(sample: pa.Array) -> bool:
+    """Whether neither its cells nor its type say what a column holds."""
+    is_open = pa.types.is_string(sample.type) or pa.types.is_nested(sample.type)
+    return is_open and not len(_filled(sample))
 
 
 def _find(names: list[str], name: str) -> list[int]:

@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from ..._errors import InputError
 from ..archives import OPENERS, unpacking
-from .dialect import PLAIN_COMMENT, Dialect, sniff, split_line
+from .dialect import PLAIN_COMMENT, Dialect, sniff, split_line, without_end_comments
 from .schema import Reading, option
 
 _HEAD_BYTES, _HEAD_LINES = 1 << 16, 200
@@ -61,9 +61,21 @@ def _to_utf8(block: bytes, path: Path, notes: dict[str, None]) -> bytes:
         try:
             block.decode()
         except UnicodeDecodeError:
-            notes["read as Windows-1252, since it is not UTF-8"] = None
-            block = block.decode("cp1252").encode()
+            block = _from_windows(block, notes).encode()
     return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+
+
+def _from_windows(block: bytes, notes: dict[str, None]) -> str:
+    if block.decode(errors="ignore").isascii():
+        notes["read as Windows-1252, since it is not UTF-8"] = None
+        return block.decode("cp1252")
+    # A stray byte must not change how the rest is read, or an id would get two spellings.
+    notes["read as UTF-8 mixed with Windows-1252. If it is neither, pass --encoding"] = None
+    return re.sub(
+        "[\udc80-\udcff]+",
+        lambda stray: stray[0].encode(errors="surrogateescape").decode("cp1252"),
+        block.decode(errors="surrogateescape"),
+    )
 
 
 def _blocks(path: Path, encoding: str | None, size: int, notes: dict[str, None]) -> Iterator[Any]:
@@ -155,6 +167,7 @@ class TextFile:
             lines.block = self._blank_out(lines, header)
             if not lines.block.strip(b"\n"):
                 return None
+            self._cut_end_comments(lines, columns)
             table = self._tokenize(lines.block, columns)
             if table is None:
                 raise lines.ragged()
@@ -202,6 +215,26 @@ class TextFile:
 
         return re.sub(pattern, replace, lines.block, flags=re.MULTILINE)
 
+    def _cut_end_comments(self, lines: "_Lines", columns: list[int]) -> None:
+        if self.reading.comments is False or not (b" #" in lines.block or b"\t#" in lines.block):
+            return
+        text = lines.block.decode()
+        bare = without_end_comments(text, self.delimiter)
+        if self.reading.comments:
+            if bare != text:
+                self.notes["skipped the comments at the ends of rows"] = None
+            lines.block = bare.encode()
+        elif bare != text:
+            for at, (line, cut) in enumerate(zip(text.split("\n"), bare.split("\n"), strict=True)):
+                if line == cut or len(split_line(cut, self.delimiter)) != self.width:
+                    continue
+                if self.width - 1 in columns or self.delimiter in line[len(cut) :]:
+                    raise InputError(
+                        f"{self.path}, line {lines.first + at}: {line[len(cut) :].strip()[:80]!r} "
+                        "may be a comment, or part of the row. Say which with "
+                        f"{option('comments', 'true')} or --no-comments."
+                    )
+
     def _check_comment(self, text: str, lines: "_Lines", offset: int) -> None:
         if self.reading.comments or PLAIN_COMMENT.match(text):
             return
@@ -214,7 +247,6 @@ class TextFile:
 
 
 def _has_blank(cells: pa.ChunkedArray) -> bool:
-
     return len(cells) > 0 and (
         pc.min(pc.binary_length(cells)).as_py() == 0 or pc.any(pc.ascii_is_space(cells)).as_py()
     )

@@ -122,8 +122,9 @@ def _path(root: Path, text: str) -> Path:
 
 
 def _reading(section: _Section, defaults: Reading) -> Reading:
+    flags = ("header", "comments", "verbatim")
     values = {
-        name: section.get(name, (bool,) if name in ("header", "comments") else (str,), default)
+        name: section.get(name, (bool,) if name in flags else (str,), default)
         for name, default in dataclasses.asdict(defaults).items()
     }
     try:

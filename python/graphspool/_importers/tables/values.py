@@ -1,5 +1,6 @@
 """Columns of numbers, dates or lists, and the choice between ways of reading them."""
 
+import contextlib
 import datetime
 import re
 from collections.abc import Callable
@@ -27,6 +28,8 @@ from .table import Cells, Table
 
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _EXCEL_EPOCH_DAYS = 25_569
+#: A fraction, or a whole number with a point after its thousands.
+_EITHER_POINT = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 
 
 class Values:
@@ -61,21 +64,58 @@ class Values:
                 raise cells.error(0, f"is {values.type}, not a number. Leave the column out.")
             if pa.types.is_floating(values.type):
                 return values
-            exact = not pa.types.is_decimal(values.type) and values.type != pa.uint64()
-            return values.cast(pa.int64() if exact else pa.float64(), safe=False)
+            if not getattr(values.type, "scale", 0):
+                with contextlib.suppress(pa.ArrowInvalid):
+                    return values.cast(pa.int64())
+            return values.cast(pa.float64(), safe=False)
         given = self.table.reading.decimal
         ways = self.ways.setdefault(cells.delimiter, [given] if given else [".", ","])
         if self.is_whole and (numbers := _cast(values, pa.int64())) is not None:
             return numbers
-        is_settled = ways == ["."] or ("." in ways and cells.delimiter != ";")
-        if is_settled and (numbers := _cast(values, pa.float64())) is not None:
-            ways[:], self.is_whole = ["."], False
+        is_likely = ways == ["."] or ("." in ways and cells.delimiter != ";")
+        numbers = _cast(values, pa.float64()) if is_likely else None
+        if numbers is not None and (len(ways) == 1 or self._takes_points(cells, ways)):
+            self.is_whole = False
             return numbers
-        cells = cells.holding(nulled(values))
-        numbers, way = self._decide(cells, ways, _read_numbers)
-        if way == "," and len(ways) == 1:
+        numbers, _ = self._decide(cells.holding(nulled(values)), ways, _read_numbers)
+        if ways == [","]:
             self.table.note("decimal commas")
+            self._marks(cells).add(",")
+            if cells.delimiter in self.table.guesses:
+                raise self.table.guesses[cells.delimiter]
         return numbers
+
+    def _takes_points(self, cells: Cells, ways: list[str]) -> bool:
+        """For cells that all read with a decimal point: whether that needs no look at the rest."""
+        has_point = pc.match_substring(cells.values, ".")
+        if (at := first(has_point)) < 0:
+            return True
+        pointed = cells.values.filter(has_point)
+        for some in (pointed[:16], pointed):
+            if not pc.all(pc.match_substring_regex(some, _EITHER_POINT)).as_py():
+                ways[:] = ["."]
+                return True
+        if "," in self._marks(cells):
+            return False
+        self._guess_point(cells, at)
+        ways[:] = ["."]
+        return True
+
+    def _guess_point(self, cells: Cells, at: int) -> None:
+        if cells.delimiter not in self.table.guesses:
+            value = float(cells.values[at].as_py().replace("\u2212", "-"))
+            doubt = self._doubt({".": value, ",": round(value * 1000)})
+            self.table.guesses[cells.delimiter] = cells.error(at, doubt)
+
+    def _marks(self, cells: Cells) -> set[str]:
+        """The decimal marks at the top of the table, and any commas that were found since."""
+        table = self.table
+        if cells.delimiter not in table.marks:
+            width = min(len(table.names), 64) * (table.first.delimiter == cells.delimiter)
+            top = [table.first.sample(column) for column in range(width)]
+            text = nulled(pa.concat_arrays([*filter(is_text, top), cells.values[:0]]))
+            table.marks[cells.delimiter] = {mark for mark in ".," if _shows(text, mark)}
+        return table.marks[cells.delimiter]
 
     def _dates(self, cells: Cells) -> pa.Array:
         values = cells.values
@@ -108,7 +148,7 @@ class Values:
             return [str(self.table.reading.dates)]
         if has(r"^\d\d?\. ?\d\d?\. ?\d{4}"):  # No country writes the month first with dots.
             return ["dmy"]
-        return ["dmy", "mdy"] + ["ymd"] * has(r"^\d\d-\d\d?-\d\d?\b")
+        return ["dmy", "mdy"] + ["ymd"] * has(r"^([A-Za-z]+,? )?\d\d[-/. ]+\d\d?[-/. ]+\d\d?(\D|$)")
 
     def _decide(
         self, cells: Cells, ways: list[str], read: Callable[..., pa.Array]
@@ -143,14 +183,18 @@ class Values:
         return results[ways[0]], ways[0]
 
     def _usual_mark(self, cells: Cells, at: int) -> str | None:
-        """The decimal mark of the other columns, or else the one that goes with the delimiter."""
-        samples = [self.table.sample(column) for column in range(min(len(self.table.names), 64))]
-        others = [cell for sample in samples if is_text(sample) for cell in sample.to_pylist()]
-        plain = (re.fullmatch(r"-?\d+([.,])(\d\d?|\d{4,})", cell or "") for cell in others)
-        if len(marks := {match[1] for match in plain if match}) == 1:
-            return marks.pop()
-        mark = "," if cells.delimiter == ";" else "."
-        return mark if mark in cells.values[at].as_py() else None
+        """The decimal mark of the other columns. Without one, `1.234` is a fraction."""
+        marks = self._marks(cells)
+        if marks == {","}:
+            return ","
+        if "," in marks:
+            return None
+        if "." not in cells.values[at].as_py():
+            return "." if marks else None
+        if not marks and cells.delimiter == ";":
+            return None
+        self._guess_point(cells, at)
+        return "."
 
     def _why(self, ways: list[str]) -> str:
         if self.kind == "date":
@@ -220,6 +264,13 @@ def _narrow(text: pa.Array, ways: list[str], read: Callable[..., pa.Array]) -> d
     fewest = min(result.null_count for result in results.values())
     ways[:] = [way for way in ways if results[way].null_count == fewest]
     return results
+
+
+def _shows(text: pa.Array, decimal: str) -> bool:
+    """Whether some cell has this decimal mark, where it cannot be a mark of thousands."""
+    text = text.filter(pc.match_substring(text, decimal))
+    points, commas = (pc.match_substring_regex(text, number_pattern(mark)) for mark in ".,")
+    return first(pc.and_not(points, commas) if decimal == "." else pc.and_not(commas, points)) >= 0
 
 
 def _read_numbers(text: pa.Array, decimal: str) -> pa.Array:
