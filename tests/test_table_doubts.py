@@ -2,12 +2,14 @@
 
 import datetime
 import decimal
+import io
 
 import numpy as np
 import pytest
 from stores import assert_arrays, named_edges, read_store
 
 import graphspool
+from graphspool._cli import main
 
 pa = pytest.importorskip("pyarrow", reason="needs the `tables` extra")
 pq = pytest.importorskip("pyarrow.parquet")
@@ -306,6 +308,14 @@ def test_ids_are_not_normalised(load):
     store = load(ENDS + "\xe9,e\u0301\n")
     assert store.node.ids == ["\xe9", "e\u0301"]
     assert "'target' have combining accents" in store.notes and "'source' have" not in store.notes
+
+
+def test_the_summary_prints_in_any_encoding(tmp_path, monkeypatch):
+    (tmp_path / "e.csv").write_bytes("source,target,größe\n1,2,3\n".encode())
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(out := io.BytesIO(), "ascii"))
+    assert main(["import", str(tmp_path / "e.csv"), str(tmp_path / "store")]) == 0
+    print(flush=True)
+    assert rb"gr\xf6\xdfe" in out.getvalue()
 
 
 def test_amounts_are_no_ends(load):

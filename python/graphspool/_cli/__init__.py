@@ -1,6 +1,7 @@
 """The `graphspool` command. Each subcommand is a module with `add_parser` and `run`."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -40,6 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         for name in set(subparsers.choices) - known:
             subparsers.choices[name].set_defaults(run=command.run)
     args = parser.parse_args(_join_fanouts(sys.argv[1:] if argv is None else argv))
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        # A column's name may have letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
