@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEMO := build/demo
 SOURCES := $(shell find crates -name '*.rs' -o -name Cargo.toml) Cargo.toml
 
-.PHONY: setup demo test lint wheel bench
+.PHONY: setup demo test test-rust test-python lint lint-rust lint-python wheel bench
 
 setup: .venv/.built
 
@@ -21,14 +21,23 @@ demo: setup
 	$(BIN)/graphspool import $(DEMO)/arrays $(DEMO)/graph.gs --undirected
 	$(BIN)/graphspool train $(DEMO)/graph.gs --model sage --epochs 5
 
-test: setup
-	cargo test --quiet --package graphspool
-	$(BIN)/python -m pytest
+test: test-rust test-python
 
-lint: setup
-	$(BIN)/pip install --quiet --group lint
+test-rust:
+	cargo test --quiet --package graphspool
+
+# Each worker starts on a stretch of its own, so a module's fixtures are seldom made twice.
+test-python: setup
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --durations 15
+
+lint: lint-rust lint-python
+
+lint-rust:
 	cargo fmt --check
-	PYO3_PYTHON=$(CURDIR)/$(BIN)/python cargo clippy --quiet --all-targets -- --deny warnings
+	PYO3_PYTHON=$(PYTHON) cargo clippy --quiet --all-targets -- --deny warnings
+
+lint-python: setup
+	$(BIN)/pip install --quiet --group lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

@@ -1,13 +1,20 @@
+import os
 from pathlib import Path
 
 import pytest
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
+# Before torch loads: on graphs this small, its threads only take the other worker's core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_scratch(tmp_path_factory):
-    """Keeps the default scratch folder, in this process and its children, out of the user's."""
+    """Keeps the default scratch folder, in this process and its children, out of the user's.
+
+    Each worker of pytest-xdist has one of its own.
+    """
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
