@@ -103,10 +103,8 @@ def test_scaling_is_fitted_on_the_split_alone(tmp_path, operation):
         found = (after.nodes["paper"] if of == "paper" else after.edge).columns["scaled"]
         np.testing.assert_allclose(found, (values - shift) / scale, rtol=1e-7, atol=1e-7)
         np.testing.assert_allclose([record["shift"], record["scale"]], [shift, scale], rtol=1e-8)
-        kept = graphspool.open(store).attributes["derived"][
-            of.replace("rev_writes", "___".join(WRITES))
-        ]
-        np.testing.assert_allclose(kept["scaled"]["scale"], record["scale"], rtol=1e-15)
+        kept = graphspool.open(store).column("scaled", of).derivation
+        np.testing.assert_allclose(kept["scale"], record["scale"], rtol=1e-15)
 
 
 def test_casts_round_as_numpy_and_torch_do(tmp_path):

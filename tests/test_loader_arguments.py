@@ -68,10 +68,10 @@ BAD = [
     ({**USERS, "held_out": False}, "held_out lists"),
     ({**USERS, "batch_size": 0}, "batch_size must be"),
     ({**USERS, "sampler": [40]}, "out of range"),
-    ({**USERS, "fanouts": 5}, "a number for each hop"),
-    ({**USERS, "fanouts": [-2]}, "a fan-out must be"),
-    ({**USERS, "fanouts": {BUYS: [1]}}, "no fan-outs are given for.*'serves'"),
-    ({**USERS, "fanouts": NumNeighbors({BUYS: [1]}, default=[1, 1])}, "same number of hops"),
+    ({**USERS, "fanout": 5}, "a number for each hop"),
+    ({**USERS, "fanout": [-2]}, "a fan-out must be"),
+    ({**USERS, "fanout": {BUYS: [1]}}, "no fan-outs are given for.*'serves'"),
+    ({**USERS, "fanout": NumNeighbors({BUYS: [1]}, default=[1, 1])}, "same number of hops"),
     ({**LINKS, "edge_label": np.zeros(121)}, "length 121, but there are 120 seeds"),
     ({**LINKS, "edge_label": "price"}, "unknown column.*'edge_label'"),
     ({**LINKS, "edge_label": {SERVES: "time"}}, "has no seeds"),
@@ -87,7 +87,7 @@ BAD = [
 @pytest.mark.parametrize(("arguments", "message"), BAD, ids=[message for _, message in BAD])
 def test_bad_arguments(shop, arguments, message):
     with pytest.raises(graphspool.Error, match=message) as raised:
-        list(Loader(shop.graph, **{"fanouts": [2], **arguments}))
+        list(Loader(shop.graph, **{"fanout": [2], **arguments}))
     assert isinstance(raised.value, ValueError)
 
 

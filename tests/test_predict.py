@@ -119,7 +119,7 @@ def test_text_ids_stay_with_their_rows_across_chunks(tmp_path, monkeypatch, coun
         (["out.npy", "--fanout", "5"], "2 numbers"),
         (["out.npy", "--device", "abacus"], "--device abacus"),
         (["out.npy", "--run", "nowhere"], "nowhere: not found"),
-        (["mine.npy"], "--force"),
+        (["mine.npy"], "--replace"),
         (["mine.npy/out.npy"], "cannot write"),
     ],
 )

@@ -30,9 +30,9 @@ def spool(graph, tmp_path_factory):
     return path
 
 
-def sampling(graph, fanouts=(3, 2), **options):
+def sampling(graph, fanout=(3, 2), **options):
     options = {"nodes": SEEDS, "batch_size": 10, "shuffle": True, "seed": 1, **options}
-    return graphspool.Loader(graph, list(fanouts), **options)
+    return graphspool.Loader(graph, list(fanout), **options)
 
 
 @pytest.fixture(params=["loader", "spool", "pyg"])
@@ -115,7 +115,7 @@ def test_a_state_loads_without_running_code(graph):
     [
         ({"batch_size": 20}, "batch_size was 10 when it was saved, and is 20 now"),
         ({"seed": 2}, "seed was 1 .* is 2 now"),
-        ({"fanouts": [3, 3]}, r"fanouts was \[3, 2\] .* is \[3, 3\] now"),
+        ({"fanout": [3, 3]}, r"fanout was \[3, 2\] .* is \[3, 3\] now"),
         ({"shuffle": False}, "shuffle was True"),
         ({"nodes": SEEDS[1:]}, "seed count was 103"),
         ({"nodes": SEEDS + 1}, "checksum of the seeds"),

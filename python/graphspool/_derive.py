@@ -28,7 +28,7 @@ def derive(
 ) -> dict[str, Any]:
     """Add a column to the store at `store`, whole or not at all. Open the store again to see it.
 
-    Returns how it was made, which `graph.attributes["derived"]` keeps too. For a scaled column
+    Returns how it was made, which `graph.column(name).derivation` keeps. For a scaled column
     that includes `shift` and `scale`: the original is `scaled * scale + shift`.
 
     Args:

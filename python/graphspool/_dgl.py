@@ -1,4 +1,4 @@
-"""graphspool's batches as DGL's blocks."""
+"""From a `Batch` to DGL's blocks."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,8 +11,6 @@ from ._batch import TRIPLET_FIELDS, Batch, Fields
 from ._errors import InputError
 from ._tensors import to_tensor
 
-__all__ = ["DataLoader", "to_blocks"]
-
 #: Fields that have a row for each seed, not for each node or edge.
 _OF_SEEDS = ("input_id", "seed_time", "edge_label", *TRIPLET_FIELDS)
 
@@ -24,26 +22,26 @@ class DataLoader:
     of them and their negatives over the output nodes, with `edata["edge_label"]`.
     """
 
-    def __init__(self, source: Any, device: str | torch.device = "cpu") -> None:
-        self.source, self.device = source, torch.device(device)
+    def __init__(self, loader: Any, device: str | torch.device = "cpu") -> None:
+        self._loader, self._device = loader, torch.device(device)
 
     def __len__(self) -> int:
-        return len(self.source)
+        return len(self._loader)
 
     def set_epoch(self, epoch: int) -> None:
-        self.source.set_epoch(epoch)
+        self._loader.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[tuple[Any, Any, list[Any]]]:
-        return map(self._convert, self.source)
+        return map(self._convert, self._loader)
 
     def _convert(self, batch: Batch) -> tuple[Any, Any, list[Any]]:
-        blocks = to_blocks(batch, self.device)
+        blocks = to_blocks(batch, self._device)
         if not blocks:
             raise InputError("a loader with no hops has no blocks. Give it a fan-out.")
         inputs = {kind: blocks[0].srcnodes[kind].data[dgl.NID] for kind in blocks[0].srctypes}
         outputs = {kind: blocks[-1].dstnodes[kind].data[dgl.NID] for kind in blocks[-1].dsttypes}
         if any("input_id" in fields for fields in batch.edges.values()):
-            seeds = _pairs(batch, outputs, self.device)
+            seeds = _pairs(batch, outputs, self._device)
         elif batch.typed:
             seeds = {kind: outputs[kind] for kind, of in batch.nodes.items() if "input_id" in of}
         else:

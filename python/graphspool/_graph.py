@@ -59,7 +59,12 @@ class Graph:
         sources = self._sources(owner)
         if name not in sources:
             raise unknown(f"column{self._of(owner)}", name, sources)
-        return Column(self._store, sources[name], f"column {name!r}{self._of(owner)}")
+        column = Column(self._store, sources[name], f"column {name!r}{self._of(owner)}")
+        column.derivation = made = self._recorded("derived", owner, name)
+        # Scaling or casting a column in its own place leaves its names true.
+        if made is None or (made["column"] == name and "over" not in made):
+            column.names = self._recorded("names", owner, name)
+        return column
 
     def splits(self, of: Owner | None = None) -> list[str]:
         """The names of the splits of a node type or of a relation."""
@@ -94,15 +99,10 @@ class Graph:
 
     def extra(self, name: str) -> Column:
         """An array that the import kept beside the graph, such as OGB's held-out links."""
-        extras = self._entry(self.node_types[0])["extras"]
+        extras = self._extras()
         if name not in extras:
             raise unknown("extra array", name, extras)
         return Column(self._store, extras[name], f"extra array {name!r}")
-
-    @property
-    def attributes(self) -> dict[str, Any]:
-        """What `import_graph` and `derive` recorded, such as class names and scalings."""
-        return copy.deepcopy(self._store.manifest["attributes"])
 
     def split_edges(
         self,
@@ -151,7 +151,7 @@ class Graph:
         if name is None:
             raise InputError(f"name a relation. There are: {_listed(self.relations)}.")
         name = tuple(name) if isinstance(name, list) else name
-        found = [r for r in self.relations if name in (r, r[1], (r[0], r[2]), "__".join(r))]
+        found = [r for r in self.relations if name in (r, (r[0], r[2]), *spellings(r))]
         if len(found) > 1:
             raise InputError(f"{name!r} fits several relations. Name one of: {_listed(found)}.")
         if not found:
@@ -161,14 +161,16 @@ class Graph:
     def _owner(self, of: Any, name: str | None = None, names_of: Any = None) -> Owner:
         """A node type or a relation. By default, the only one for which `names_of` has `name`."""
         if of is None and name is not None:
-            for owners in (self.node_types, self.relations):
+            # A reverse relation has only what it shares.
+            own = [r for at, r in enumerate(self.relations) if self._row_owner(r) == at]
+            for owners in (self.node_types, own):
                 if len(found := [owner for owner in owners if name in names_of(owner)]) == 1:
                     return found[0]
                 if found:
                     raise InputError(f"say whose {name!r} is meant. There are: {_listed(found)}.")
         if of is None or of in self.node_types:
             return self._node_type(of)
-        if isinstance(of, str) and not any(of in (r[1], "__".join(r)) for r in self.relations):
+        if isinstance(of, str) and not any(of in spellings(r) for r in self.relations):
             raise unknown("node type or relation", of, [*self.node_types, *self.relations])
         return self._relation(of)
 
@@ -190,6 +192,17 @@ class Graph:
     def _sources(self, owner: Owner) -> dict[str, Source]:
         return self._entry(owner)["columns"]
 
+    def _recorded(self, attribute: str, owner: Owner, column: str) -> Any:
+        """What the manifest's `attribute` says of a column, or None."""
+        if not isinstance(owner, str):
+            owner = "___".join(self.relations[self._row_owner(owner)])
+        found = self._store.manifest["attributes"].get(attribute, {}).get(owner, {})
+        return copy.copy(found.get(column))
+
+    def _extras(self) -> dict[str, Any]:
+        kept = (item for of in self._store.manifest["nodes"] for item in of["extras"].items())
+        return {name: array for name, array in kept if not name.startswith("original_id_")}
+
     def _masks(self, owner: Owner) -> list[str]:
         columns = {name: Column(self._store, of, name) for name, of in self._sources(owner).items()}
         return [name for name, of in columns.items() if of.dtype == bool and of.size == len(of)]
@@ -207,6 +220,11 @@ class Graph:
             if mask in self._masks(owner):
                 return Column(self._store, np.flatnonzero(self.column(mask, owner)[:]), label)
         raise unknown(f"split{self._of(owner)}", name, self.splits(owner))
+
+
+def spellings(relation: RelationName) -> tuple[str, ...]:
+    """A relation as one word: its name, as folders and commands have it, and as PyG joins it."""
+    return relation[1], "___".join(relation), "__".join(relation)
 
 
 def _listed(names: Sequence[object]) -> str:

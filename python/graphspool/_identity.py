@@ -48,7 +48,7 @@ def of_request(request: Request) -> Identity:
         "checksum of the edges": digest(topology),
         "seed count": request.count,
         "seed types": json.dumps([of.of for of in request.sets]),
-        "fanouts": json.dumps(fanouts[0] if len(fanouts) == 1 else fanouts),
+        "fanout": json.dumps(fanouts[0] if len(fanouts) == 1 else fanouts),
         "time_attr": request.options.time_attr,
         "weight_attr": request.options.weight_attr,
         "exclude_targets": bool(request.options.exclude_targets),

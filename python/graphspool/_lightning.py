@@ -1,4 +1,4 @@
-"""A Lightning DataModule over graphspool's loaders."""
+"""`DataModule`: a loader for each stage of a Trainer."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,8 +8,6 @@ from lightning.pytorch import LightningDataModule
 from ._errors import InputError
 from ._graph import Graph, as_graph
 from .pyg import LinkNeighborLoader, NeighborLoader
-
-__all__ = ["DataModule"]
 
 
 class DataModule(LightningDataModule):
@@ -98,17 +96,17 @@ class _FirstEpoch:
     """A loader that gives its first epoch on every pass."""
 
     def __init__(self, loader: Any) -> None:
-        self.loader = loader
+        self._loader = loader
 
     def __len__(self) -> int:
-        return len(self.loader)
+        return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
-        self.loader.set_epoch(0)
-        yield from self.loader
+        self._loader.set_epoch(0)
+        yield from self._loader
 
     def stats(self) -> dict[str, Any]:
-        return self.loader.stats()
+        return self._loader.stats()
 
 
 def _arguments(name: str, stage: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from ._errors import InputError, unknown, warn
 from ._explain import explain
 from ._graph import Graph, as_graph
 from ._identity import Identity, of_request
+from ._limits import MAX_SPOOL_EXTENTS
 from ._options import Sampling
 from ._passes import Custom, Passes, hints_of, sender_of
 from ._ranks import Sharding
@@ -31,7 +32,7 @@ class Loader(Passes):
 
     Args:
         graph: a `Graph`, the path of a store, or a PyG `Data` or `HeteroData`.
-        fanouts: how many incoming edges each node takes at each hop, or -1 for all. A list, or a
+        fanout: how many incoming edges each node takes at each hop, or -1 for all. A list, or a
             dict of lists by relation.
         nodes: seed nodes: ids, a mask, a split's name, `(type, any of those)`, or a dict by type.
             By default all nodes.
@@ -57,7 +58,7 @@ class Loader(Passes):
     def __init__(
         self,
         graph: Any,
-        fanouts: Any,
+        fanout: Any,
         *,
         nodes: Any = None,
         edges: Any = None,
@@ -88,7 +89,7 @@ class Loader(Passes):
         if sampling.get("shuffle") and not (sampler is None and batch_sampler is None):
             raise InputError("a sampler decides the order. Leave shuffle out.")
         self.graph: Graph = as_graph(graph)
-        self._options = Sampling(fanouts, batch_size, **sampling)
+        self._options = Sampling(fanout, batch_size, **sampling)
         self._sets = self._find_seeds(nodes, edges)
         self._sampler, self._batch_sampler = sampler, batch_sampler
         self._hints, self._calls = hints_of(plan, epochs), 0
@@ -193,16 +194,29 @@ class Loader(Passes):
             max_size: refuse to start if the spool would be larger. By default the free space.
         """
         engine, epochs = self._engine(), whole_number(epochs, "epochs", 1, 2**31)
+        # What can be told before any order is drawn. The engine has the exact count.
+        own = self._batch_sampler if self._sampler is None else self._sampler
+        batches = self._batches() if own is None or hasattr(own, "__len__") else 0
+        if epochs * max(batches, 1) > MAX_SPOOL_EXTENTS:
+            raise InputError(
+                f"{path}: {epochs:,} epochs of {batches:,} batches are too many for one spool, "
+                f"whose limit is {MAX_SPOOL_EXTENTS:,} batches. Spool fewer epochs."
+            )
         if self._tier_bytes:
             engine = self._request.open(self._hints)
         orders = [self._order(epoch) for epoch in range(epochs)]
         counts = {self._batches() if custom is None else len(custom[1]) for _, custom in orders}
         if len(counts) > 1:
             raise InputError(f"a spool's epochs are equally long, but these have {counts} batches.")
+        if whole_number(world_size, "world_size", 1) > max(1, *counts):
+            raise InputError(
+                f"{path}: an epoch has {max(counts)} batches, too few for {world_size} ranks. "
+                "Lower the batch size or the world size."
+            )
         options = {
             "path": str(absolute(path)),
             "epochs": epochs,
-            "parts": whole_number(world_size, "world_size", 1, max(1, *counts)),
+            "parts": int(world_size),
             "topology_only": bool(topology_only),
             "max_bytes": None if max_size is None else parse_size(max_size, "max_size"),
             "layout": {**self._layout, "store": self._store_needed() if topology_only else None},

@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ._errors import DamagedError, InputError, MissingError, StorageError
+from ._limits import MAX_HEADER_BYTES
 
-MAX_HEADER_BYTES = 1 << 16
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive (.npz or .pt). Save each array with np.save",
     b"\x1f\x8b\x08": "compressed with gzip. Unpack it first",
@@ -114,13 +114,19 @@ def _read_header(file: BinaryIO, path: Path) -> FileArray:
         if major not in (1, 2, 3):
             raise ValueError(f"unknown version {major}")
         if int.from_bytes(file.read(2 if major == 1 else 4), "little") > MAX_HEADER_BYTES:
-            raise ValueError(f"longer than {MAX_HEADER_BYTES} bytes")
+            raise ValueError(f"longer than the limit of {MAX_HEADER_BYTES:,} bytes")
         file.seek(npy.MAGIC_LEN)
         # Version 3 differs from 2 only in the encoding of field names.
         read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
         shape, fortran, dtype = read(file, max_header_size=MAX_HEADER_BYTES)
         if any(length < 0 or isinstance(length, bool) for length in shape):
             raise ValueError(f"shape {shape}")
+        if dtype.shape or not dtype.itemsize:
+            raise ValueError(f"no array has elements of {dtype}")
+        # The file's size does not bound an array that has a length of 0.
+        if math.prod(filter(None, shape)) * dtype.itemsize >= 1 << 60:
+            raise ValueError(f"shape {shape} is too large")
+        np.empty((0,) * len(shape))  # raises for more dimensions than this numpy has
     except (ValueError, TypeError, IndexError, SyntaxError, RecursionError, MemoryError,
             tokenize.TokenError) as error:  # fmt: skip
         cause = str(error).splitlines()[0][:200] if str(error) else type(error).__name__

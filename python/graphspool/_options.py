@@ -12,15 +12,14 @@ from ._dtypes import is_tensor
 from ._engine import one_of, whole_number
 from ._errors import InputError, unknown
 from ._graph import Graph, Owner
-
-MAX_HOPS = 64
+from ._limits import MAX_HOPS
 
 
 @dataclass(frozen=True)
 class Sampling:
     """See `Loader`, whose arguments these are."""
 
-    fanouts: Any
+    fanout: Any
     batch_size: int
     shuffle: bool = False
     drop_last: bool = False
@@ -102,7 +101,10 @@ def _hops(value: Any) -> list[int]:
     if not (isinstance(value, list | tuple | np.ndarray) or is_tensor(value)):
         raise InputError(f"fan-outs are a list with a number for each hop, not {value!r}.")
     if len(value) > MAX_HOPS:
-        raise InputError(f"{len(value)} hops were asked for, and the limit is {MAX_HOPS}.")
+        raise InputError(
+            f"{len(value)} hops were asked for, and the limit is {MAX_HOPS}. Give a fan-out for "
+            "each layer of the model."
+        )
     return [whole_number(count, "a fan-out", -1, 2**31 - 1) for count in value]
 
 

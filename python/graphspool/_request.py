@@ -13,6 +13,7 @@ from ._errors import InputError, unknown, warn
 from ._graph import Graph, Owner
 from ._hiding import aligned_with, held_out_splits, matches, reverses, shares_rows
 from ._importers.spec import RelationName
+from ._limits import check_batch, check_row
 from ._options import Negatives, Sampling, chosen_columns, fanouts_of
 from ._seeds import Seeds, check_same_rows, given, per_seed
 from ._store import Column, Source
@@ -32,6 +33,13 @@ class Lookup:
 
     def for_engine(self) -> tuple[str, str, str, _core.Table]:
         return (self.key, self.rows, json.dumps(self.space), self.column._table())
+
+
+def space_of(graph: Graph, owner: Owner) -> dict[str, int]:
+    """The engine's name for what the ids of `owner` count."""
+    if isinstance(owner, str):
+        return {"nodes": graph.node_types.index(owner)}
+    return {"edges": graph._row_owner(owner)}
 
 
 class Request:
@@ -64,6 +72,21 @@ class Request:
         }
         self.description = self._describe()
         self._add_columns()
+        self._check_limits()
+
+    def _check_limits(self) -> None:
+        for lookup in self.lookups:
+            check_row(lookup.column._label, lookup.column.shape, lookup.column.itemsize)
+        options, negatives = self.options, self.negatives
+        seeds = min(int(options.batch_size), self.count) * (
+            len(self.sets) if options.aligned else 1
+        )
+        drawn = math.ceil(seeds * negatives.amount) if negatives else 0
+        if negatives and negatives.mode == "binary":
+            drawn *= 2
+        fanouts = [count for of in self.description["relations"] for count in of["fanouts"]]
+        widest = max(fanouts, default=0) if options.replace else 0
+        check_batch(seeds * (1 + self.is_links) + drawn, widest)
 
     def open(self, hints: dict[str, Any]) -> _core.Loader:
         return _core.Loader.sampling(
@@ -103,7 +126,7 @@ class Request:
 
     def _describe(self) -> dict[str, Any]:
         graph, options, negatives = self.graph, self.options, self.negatives
-        hops, fanouts = fanouts_of(graph, options.fanouts, options.shared_fanout)
+        hops, fanouts = fanouts_of(graph, options.fanout, options.shared_fanout)
         self.hops = hops
         times = self._attribute(options.time_attr, [*graph.node_types, *graph.relations], "time")
         weights = self._attribute(options.weight_attr, graph.relations, "weight")
@@ -246,18 +269,13 @@ class Request:
         if self.negatives and self.negatives.mode == "triplet":
             raise InputError("triplet negatives have no labels. Leave edge_label out.")
         rows = f"s{at}/rows" if by_row else f"s{at}/input_id"
-        space = self._space(seeds.of) if by_row else None
+        space = space_of(self.graph, seeds.of) if by_row else None
         self.lookups.append(Lookup(f"s{at}/edge_label", rows, space, labels))
         if not self.negatives:
             return False
         # A column's minimum is taken over all its rows, so that every split is shifted alike.
         lows = [to_numbers(chunk).min() for chunk in labels._chunks() if chunk.size]
         return bool(lows and np.min(lows) == 0)
-
-    def _space(self, owner: Owner) -> dict[str, int]:
-        if isinstance(owner, str):
-            return {"nodes": self.graph.node_types.index(owner)}
-        return {"edges": self.graph._row_owner(owner)}
 
     def _add_columns(self) -> None:
         graph, others = self.graph, getattr(self.graph, "_others", {})
@@ -268,7 +286,8 @@ class Request:
         seeded = {seeds.of: (at, seeds) for at, seeds in enumerate(self.sets)}
         for owner in owners:
             names = [name for name in self.columns[owner] if name in graph.columns(owner)]
-            columns, space = {name: graph.column(name, owner) for name in names}, self._space(owner)
+            columns = {name: graph.column(name, owner) for name in names}
+            space = space_of(graph, owner)
             if isinstance(owner, str):
                 group, ids = f"n{graph.node_types.index(owner)}", "n_id"
                 if self.description["disjoint"]:
@@ -291,7 +310,7 @@ class Request:
         for name, column in columns.items():
             field = "edge_label_" + name.removeprefix("edge_")
             if seeds.pairs is None and not {name, field} & {*TARGET_FIELDS, "e_id"}:
-                space = self._space(seeds.of)
+                space = space_of(self.graph, seeds.of)
                 self.lookups.append(Lookup(f"s{at}/{field}", f"s{at}/rows", space, column))
 
     def warn_of_dead_ends(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from ._array import Array
 from ._dtypes import is_storable, to_numbers, to_numpy
 from ._errors import InputError, OutOfRangeError
-from ._graph import Graph, Owner
+from ._graph import Graph, Owner, spellings
 from ._importers.build import is_plain
 from ._importers.spec import RelationName
 from ._store import Column, Source
@@ -131,7 +131,7 @@ def link_seeds(graph: Graph, value: Any, label: str) -> list[Seeds]:
         named = [(value, None)]
     elif _is_named(value):
         named = [(value[0], value[1])]
-    elif names_relation and any(value in (of[1], "__".join(of)) for of in graph.relations):
+    elif names_relation and any(value in spellings(of) for of in graph.relations):
         named = [(value, None)]
     elif names_relation and len(graph.relations) != 1:
         owners = [of for at, of in enumerate(graph.relations) if graph._row_owner(of) == at]

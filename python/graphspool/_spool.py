@@ -2,20 +2,30 @@
 
 import json
 import operator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from . import _core
+from ._batch import Batch, Raw
 from ._engine import PathLike, PerProcess, Settings, absolute
-from ._errors import InputError, MissingError, OutOfRangeError
+from ._errors import BudgetError, DamagedError, InputError, MissingError, OutOfRangeError
 from ._graph import Graph, open_with
 from ._identity import Identity
+from ._manifests import check_layout, damaged
 from ._passes import Passes, hints_of, sender_of
 from ._ranks import Sharding
-from ._request import Lookup
+from ._request import Lookup, space_of
 from ._sizes import Size
 from ._store import Column
+
+
+def summary_of(spool: _core.Spool, path: Path) -> dict[str, Any]:
+    """The manifest without its arrays."""
+    summary = json.loads(spool.summary())
+    check_layout(path, summary["layout"])
+    return summary
 
 
 class Spool(Passes):
@@ -57,13 +67,16 @@ class Spool(Passes):
         )
         self._path, self._settings = absolute(path), Settings.of(memory, scratch, scratch_size)
         self._shuffle, self._hints = shuffle, hints_of(plan, None)
-        self._summary = json.loads(_core.Spool(self._settings.engine(), self._path).summary())
+        self._summary = summary_of(_core.Spool(self._settings.engine(), self._path), self._path)
         self._layout = self._summary["layout"]
         #: How many epochs were spooled.
         self.epochs: int = self._summary["epochs"]
         self._graph = self._find_store(graph)
         self._opened: PerProcess[_core.Loader] = PerProcess()
-        self._engine()
+        try:
+            self._engine()
+        except BudgetError as error:
+            raise BudgetError(f"{self._path}: {error}") from None
 
     def _find_store(self, graph: Graph | PathLike | None) -> Graph | None:
         needed = self._layout["store"]
@@ -86,7 +99,42 @@ class Spool(Passes):
                 f"{self._path}: was sampled from another store than {graph._store.path}. Give that "
                 "one as graph=, or write the spool again."
             )
+        for lookup in needed["lookups"]:
+            self._check_lookup(graph, lookup)
         return graph
+
+    def _check_lookup(self, graph: Graph, lookup: dict[str, Any]) -> None:
+        """It must fill a group's field from a column that the group's ids can index."""
+        owners: dict[str, Any] = {}
+        for letter, names in (("n", graph.node_types), ("e", graph.relations)):
+            owners |= {f"{letter}{at}/{letter}_id": name for at, name in enumerate(names)}
+        for at, seeds in enumerate(self._layout["seeds"]):
+            of = seeds["of"] if isinstance(seeds["of"], str) else tuple(seeds["of"])
+            owners |= {f"s{at}/input_id": None}
+            owners |= {f"s{at}/rows": of} if of in (*graph.node_types, *graph.relations) else {}
+        owner, group = owners.get(lookup["rows"]), lookup["rows"].partition("/")[0]
+        if not (
+            lookup["rows"] in owners
+            and lookup["key"].startswith(f"{group}/")
+            and lookup["space"] == (None if owner is None else space_of(graph, owner))
+        ):
+            raise damaged(self._path, f"the lookup of {lookup['key']!r} does not fit the store")
+        possible: list[Any] = [*graph.node_types, *graph.relations] if owner is None else [owner]
+        if not any(
+            json.dumps(array, sort_keys=True) == json.dumps(lookup["array"], sort_keys=True)
+            for of in possible
+            for array in graph._sources(of).values()
+        ):
+            raise DamagedError(
+                f"{self._path}: the column behind {lookup['key']!r} is not in {graph._store.path}, "
+                "or was replaced since. Write the spool again."
+            )
+
+    def _assemble(self, raw: list[Raw]) -> Batch:
+        try:
+            return super()._assemble(raw)
+        except (LookupError, TypeError, ValueError) as error:
+            raise damaged(self._path, f"a record does not fit the layout ({error!r})") from None
 
     def _open(self) -> _core.Loader:
         if self._graph is None:

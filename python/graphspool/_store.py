@@ -12,6 +12,7 @@ from ._dtypes import dtype_name, named_dtype
 from ._engine import PerProcess, Settings
 from ._errors import DamagedError, MissingError
 from ._indexing import Rows, bytes_of
+from ._manifests import check_store
 from ._npy import FileArray
 
 #: An array of the manifest, of a little-endian file in C order, or in memory.
@@ -31,6 +32,7 @@ class Store:
     def _open(self) -> tuple[_core.Graph, dict[Any, _core.Table]]:
         core = _core.Graph(self.settings.engine(), self.path)
         manifest = json.loads(core.manifest())
+        check_store(self.path, manifest)
         if self.manifest.get("id", manifest["id"]) != manifest["id"]:
             raise DamagedError(f"{self.path}: replaced since it was opened. Open it again.")
         self.manifest = manifest
@@ -80,6 +82,11 @@ def _native(dtype: np.dtype) -> np.dtype:
 
 class Column(Rows):
     """A column or a split of a graph."""
+
+    #: From tables: what each class number, or each place in a row, stands for.
+    names: list[str] | None = None
+    #: From `derive`: how it was made, with `shift` and `scale` if it was scaled.
+    derivation: dict[str, Any] | None = None
 
     def __init__(self, store: Store, source: Source, label: str) -> None:
         self._store, self._source, self._label = store, source, label

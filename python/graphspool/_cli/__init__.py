@@ -1,6 +1,7 @@
 """The `graphspool` command. Each subcommand is a module with `add_parser` and `run`."""
 
 import argparse
+import functools
 import io
 import os
 import sys
@@ -29,18 +30,26 @@ def _join_fanouts(words: Sequence[str]) -> list[str]:
     return joined
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
+def make_parser() -> argparse.ArgumentParser:
+    # An abbreviation that works today would break a script once a flag is added.
+    exact: Any = functools.partial(argparse.ArgumentParser, allow_abbrev=False)
+    parser = exact(
         prog="graphspool", description="Train graph neural networks on graphs larger than memory."
     )
     parser.add_argument("--version", action="version", version=f"graphspool {__version__}")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    subparsers = parser.add_subparsers(
+        title="commands", metavar="COMMAND", required=True, parser_class=exact
+    )
     for command in COMMANDS:
         known = set(subparsers.choices)
         command.add_parser(subparsers)
         for name in set(subparsers.choices) - known:
             subparsers.choices[name].set_defaults(run=command.run)
-    args = parser.parse_args(_join_fanouts(sys.argv[1:] if argv is None else argv))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = make_parser().parse_args(_join_fanouts(sys.argv[1:] if argv is None else argv))
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
         # A column's name may have letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -2,8 +2,40 @@
 
 import argparse
 import json
+import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+
+def fanout(text: str) -> tuple[int, ...]:
+    try:
+        hops = tuple(-1 if hop.strip() == "all" else int(hop) for hop in text.split(","))
+    except ValueError:
+        hops = ()
+    if not hops or not all(-1 <= hop < 2**31 for hop in hops):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a fan-out such as 25,15 or all,all")
+    return hops
+
+
+def number(kind: type, least: float, limit: float, wanted: str) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not least <= value < limit:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number {wanted}")
+        return value
+
+    return parse
+
+
+COUNT = number(int, 1, 2**31, "that is whole and 1 or more")
+
+
+def names(text: str) -> list[str]:
+    return [name for name in map(str.strip, text.split(",")) if name]
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

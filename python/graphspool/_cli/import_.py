@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from .._importers import import_graph
-from .common import add_json, add_memory, report
+from .common import add_json, add_memory, names, report
 from .info import describe_store
 
 _TABLE_OPTIONS = {
     "src": ("COLUMN", "the edges' sources: a name, or a position from 1"),
     "dst": ("COLUMN", "the edges' destinations"),
     "time": ("COLUMN", "the edges' times: numbers or dates"),
-    "columns": ("COLUMN", "the other columns to keep (default: those of numbers or dates)"),
+    "columns": ("A,B", "the other columns to keep (default: those of numbers or dates)"),
     "bipartite": (None, "whether sources and destinations are two node types"),
     "unknown": ("drop", "drop the rows with an empty end"),
     "header": (None, "whether there is a row of names"),
@@ -45,8 +45,8 @@ def add_parser(subparsers: Any) -> None:
         if metavar is None:
             group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=text)
         else:
-            many = "+" if name == "columns" else None
-            group.add_argument(f"--{name}", metavar=metavar, nargs=many, help=text)
+            parse: Any = names if name == "columns" else str
+            group.add_argument(f"--{name}", metavar=metavar, type=parse, help=text)
 
 
 def run(args: argparse.Namespace) -> None:

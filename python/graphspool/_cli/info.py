@@ -1,7 +1,6 @@
 """`graphspool info`."""
 
 import argparse
-import json
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from .. import _core
 from .._engine import Settings
 from .._graph import Graph, Owner, open
 from .._sizes import show_size
+from .._spool import summary_of
 from .common import add_json, is_spool, report
 
 
@@ -50,12 +50,16 @@ def describe_store(path: Path) -> tuple[dict[str, Any], str]:
         lines.append(f"{title if graph.typed else ''}{count:,} edges{ways}")
         facts = {"name": relation, "count": count, "symmetric": entry["symmetric"]}
         relations.append({**facts, **_describe(graph, relation, lines)})
+    extras = {}
+    for name, array in graph._extras().items():
+        extras[name] = {"dtype": array["dtype"], "shape": array["shape"]}
+        lines.append(f"extra {name}: {array['dtype']} {array['shape']}")
     facts = {"kind": "store", "typed": graph.typed, "nodes": nodes, "relations": relations}
-    return facts, "\n".join(lines)
+    return {**facts, "extras": extras}, "\n".join(lines)
 
 
 def describe_spool(path: Path) -> tuple[dict[str, Any], str]:
-    found = json.loads(_core.Spool(Settings.of().engine(), path).summary())
+    found = summary_of(_core.Spool(Settings.of().engine(), path), path)
     store = (found["layout"]["store"] or {}).get("path")
     facts = {name: found[name] for name in ("epochs", "batches", "bytes", "hot_bytes")}
     lines = [

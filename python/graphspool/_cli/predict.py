@@ -8,8 +8,7 @@ from typing import Any
 from .._errors import InputError
 from .._training import outputs
 from .._training.startup import explained_memory, load_frameworks, open_store
-from .common import add_json, add_memory, add_scratch
-from .train import COUNT, fanout
+from .common import COUNT, add_json, add_memory, add_scratch, fanout
 
 
 def add_parser(subparsers: Any) -> None:
@@ -32,14 +31,14 @@ def add_parser(subparsers: Any) -> None:
     add("--device", help="such as cpu or cuda:1; default: a GPU if there is one")
     add_memory(parser)
     add_scratch(parser)
-    add("--force", action="store_true", help="replace OUT if it exists")
+    add("--replace", action="store_true", help="replace OUT if it exists")
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     if args.exact and (args.fanout or args.batch_size):
         raise InputError("--exact samples nothing. Leave out --fanout and --batch-size.")
-    outputs.check(args.out, args.output, args.force)
+    outputs.check(args.out, args.output, args.replace)
     graph = open_store(args)
     load_frameworks(lightning=False)
     from .._training import predict, runs

@@ -7,12 +7,8 @@ from typing import Any
 from .._errors import InputError
 from .._graph import Graph, open
 from .._loader import Loader
-from .common import add_json, add_memory, add_scratch, report
+from .common import add_json, add_memory, add_scratch, fanout, names, report
 from .info import describe_spool
-
-
-def fanouts(text: str) -> list[int]:
-    return [int(count) for count in text.split(",")]
 
 
 def add_parser(subparsers: Any) -> None:
@@ -20,15 +16,19 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("store", metavar="STORE", type=Path)
     parser.add_argument("out", metavar="OUT", type=Path, help="the spool to make, or to resume")
     add = parser.add_argument
-    add("--fanout", type=fanouts, default=[25, 15], metavar="N,N", help="default: 25,15")
+    add("--fanout", type=fanout, default="25,15", metavar="N,N", help="default: 25,15")
     add("--batch-size", type=int, default=1024, metavar="N", help="default: 1024")
     add("--epochs", type=int, default=1, metavar="N", help="default: 1")
-    add("--split", help="the seeds (default: train, or all where there is no such split)")
+    add(
+        "--split",
+        metavar="NAME",
+        help="the seeds (default: train, or all where there is no such split)",
+    )
     seeds = parser.add_mutually_exclusive_group()
     seeds.add_argument("--node-type", metavar="TYPE", help="whose nodes are the seeds")
-    seeds.add_argument("--relation", metavar="SRC,NAME,DST", help="take its edges as the seeds")
+    seeds.add_argument("--relation", metavar="RELATION", help="take its edges as the seeds")
     add("--edge-label", metavar="COLUMN", help="the labels of seed edges")
-    add("--columns", metavar="A,B", help="the columns to keep (default: all)")
+    add("--columns", type=names, metavar="A,B", help="the columns to keep (default: all)")
     add("--no-shuffle", action="store_true", help="keep the seeds in order")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
     add("--topology-only", action="store_true", help="leave the rows in the store")
@@ -41,9 +41,7 @@ def add_parser(subparsers: Any) -> None:
 
 def _seeds(graph: Graph, args: argparse.Namespace) -> dict[str, Any]:
     if args.relation is not None:
-        owner: Any = graph._relation(
-            args.relation.split(",") if "," in args.relation else args.relation
-        )
+        owner: Any = graph._relation(args.relation)
     else:
         owner = graph._owner(args.node_type, args.split or "train", graph.splits)
     if args.edge_label is not None and isinstance(owner, str):
@@ -61,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
         shuffle=not args.no_shuffle,
         seed=args.seed,
         edge_label=args.edge_label,
-        columns=None if args.columns is None else list(filter(None, args.columns.split(","))),
+        columns=args.columns,
         **_seeds(graph, args),
     )
     loader.spool(

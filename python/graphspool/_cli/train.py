@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,9 @@ from typing import Any
 from .._training.features import prepare
 from .._training.settings import MODELS, PRESETS, Settings
 from .._training.startup import explained_memory, load_frameworks, open_store
-from .common import add_json, add_memory, add_scratch
+from .common import COUNT, add_json, add_memory, add_scratch, fanout, names, number
+
+_RATE = number(float, 0, math.inf, "that is 0 or more")
 
 
 def add_parser(subparsers: Any) -> None:
@@ -30,18 +31,18 @@ def add_parser(subparsers: Any) -> None:
         "--fanout", type=fanout, metavar="N,N", help="neighbours sampled at each hop; 'all' for all"
     )
     add("--eval-fanout", type=fanout, metavar="N,N", help="the same, in validation and test")
-    add("--dropout", type=_number(float, 0, 1, "from 0 to below 1"), metavar="P")
+    add("--dropout", type=number(float, 0, 1, "from 0 to below 1"), metavar="P")
     add = parser.add_argument_group("optimiser").add_argument
     add("--epochs", type=COUNT, metavar="N")
     add("--batch-size", type=COUNT, metavar="N", help="seeds in a step of one rank")
     add("--eval-batch-size", type=COUNT, metavar="N")
     add("--lr", type=_RATE, metavar="RATE", help="Adam's learning rate")
     add("--weight-decay", type=_RATE, metavar="RATE")
-    add("--seed", type=_number(int, 0, 2**63, "that is whole and 0 or more"), metavar="N")
+    add("--seed", type=number(int, 0, 2**63, "that is whole and 0 or more"), metavar="N")
     add = parser.add_argument_group("data").add_argument
     add("--node-type", metavar="TYPE", help="default: the type that has labels")
     add("--label", metavar="COLUMN", help="default: y, label or labels")
-    add("--features", type=_names, metavar="A,B", help="default: x, feat or features")
+    add("--features", type=names, metavar="A,B", help="default: x, feat or features")
     add_memory(parser)
     add_scratch(parser)
     add = parser.add_argument_group("run").add_argument
@@ -91,37 +92,6 @@ def run(args: argparse.Namespace) -> None:
         result = fit.fit(graph, request, saved)
     if result is not None:
         print(json.dumps(result) if args.json else _summary(result))
-
-
-def fanout(text: str) -> tuple[int, ...]:
-    try:
-        hops = tuple(-1 if hop.strip() == "all" else int(hop) for hop in text.split(","))
-    except ValueError:
-        hops = ()
-    if not hops or not all(-1 <= hop < 2**31 for hop in hops):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a fan-out such as 25,15 or all,all")
-    return hops
-
-
-def _number(kind: type, least: float, limit: float, wanted: str) -> Callable[[str], Any]:
-    def parse(text: str) -> Any:
-        try:
-            value = kind(text)
-        except ValueError:
-            value = math.nan
-        if not least <= value < limit:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a number {wanted}")
-        return value
-
-    return parse
-
-
-COUNT = _number(int, 1, 2**31, "that is whole and 1 or more")
-_RATE = _number(float, 0, math.inf, "that is 0 or more")
-
-
-def _names(text: str) -> list[str]:
-    return [name for name in map(str.strip, text.split(",")) if name]
 
 
 def _summary(result: dict[str, Any]) -> str:

@@ -15,6 +15,7 @@ from .._dtypes import dtype_name
 from .._engine import PathLike, Settings, absolute
 from .._errors import BudgetError, Error, InputError, StorageError
 from .._indexing import bytes_of
+from .._limits import check_row
 from .._npy import FileArray
 from .._sizes import Size, show_size
 from .spec import Context, GraphSpec, RelationName, RelationSpec, Source
@@ -142,6 +143,7 @@ class _Recipe:
                     f"{count} {counted}. A column's length must be one row for each; fix it or "
                     "remove it."
                 )
+            check_row(self.label(column, name + of), column.shape, column.dtype.itemsize)
         return {name: self.input(of_, name + of, not self.copy) for name, of_ in columns.items()}
 
     def splits(self, splits: dict[str, Source], count: int | None, of: str) -> dict[str, Any]:

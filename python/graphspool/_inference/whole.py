@@ -1,4 +1,4 @@
-"""Exact inference for every node of a graph, one layer at a time."""
+"""`layerwise`: its arguments, its files, and a pass for each layer."""
 
 import os
 import shutil
@@ -13,18 +13,16 @@ from urllib.parse import quote
 import numpy as np
 import torch
 
-from ._array import Array
-from ._dtypes import is_tensor, to_numpy
-from ._errors import ExistsError, InputError, StorageError, unknown
-from ._graph import Graph, as_graph
-from ._importers.spec import NODE
-from ._inference.gcn import Degrees
-from ._inference.layers import Caller, stages
-from ._inference.passes import Pass
-from ._inference.subgraphs import Csc, Relation, Topology
-from ._store import Column
-
-__all__ = ["layerwise"]
+from .._array import Array
+from .._dtypes import is_tensor, to_numpy
+from .._errors import ExistsError, InputError, StorageError, unknown
+from .._graph import Graph, as_graph
+from .._importers.spec import NODE
+from .._store import Column
+from .gcn import Degrees
+from .layers import Caller, stages
+from .passes import Pass
+from .subgraphs import Csc, Relation, Topology
 
 
 def layerwise(

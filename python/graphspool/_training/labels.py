@@ -66,8 +66,9 @@ def labelled(graph: Graph, node_type: str, label: str, ids: np.ndarray) -> Label
     values = values[known]
     if (odd := values[(values != np.floor(values)) | (values >= MAX_CLASSES)]).size:
         raise InputError(
-            f"column {label!r} holds {odd[0]:g}, which is no class number: those are whole, and "
-            "count from 0. Choose another column with --label."
+            f"column {label!r} holds {odd[0]:g}, which is no class number: those are whole and "
+            f"count from 0, and the limit is {MAX_CLASSES:,} classes. Choose another column with "
+            "--label."
         )
     return Labelled(ids[known], values.astype(np.int64))
 

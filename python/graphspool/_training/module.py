@@ -13,6 +13,7 @@ from .._errors import InputError
 from .batches import inputs, store
 from .labels import Labelled
 from .models import Network
+from .runs import VERSION
 from .settings import Settings
 from .task import Task
 
@@ -70,7 +71,8 @@ class Classifier(LightningModule):
 
     def description(self) -> dict[str, Any]:
         """Plain values only, so that loading a checkpoint runs no code."""
-        return {"task": asdict(self.task), "settings": asdict(self.settings), "best": self.best}
+        model = {"task": asdict(self.task), "settings": asdict(self.settings)}
+        return {"version": VERSION, **model, "best": self.best}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["graphspool"] = self.description() | {"sums": self.sums["train"].tolist()}

@@ -105,7 +105,7 @@ def predict(graph: Graph, saved: Saved, request: Request) -> dict[str, Any]:
 
 def _original_ids(graph: Graph, kind: str, ids: np.ndarray) -> np.ndarray:
     """Only tables give nodes other ids than their positions."""
-    has_own = kind in graph.attributes.get(KIND, ())
+    has_own = kind in graph._store.manifest["attributes"].get(KIND, ())
     return graph.original_ids(ids, kind) if has_own else ids
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .._errors import DamagedError, ExistsError, MissingError
+from .._errors import DamagedError, ExistsError, InputError, MissingError
 from .settings import Settings
 from .task import Task
 
@@ -20,6 +20,8 @@ BEST = "best.ckpt"
 LAST = "last.ckpt"
 RESULT = "result.json"
 RUNS = Path("runs")
+#: Of what a checkpoint has under "graphspool".
+VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ def load(path: Path, name: str) -> Saved:
                 raise ValueError("wrong checksum")
         whole = torch.load(path, map_location="cpu", weights_only=True)
         own, epoch = whole["graphspool"], whole["epoch"] + 1 if "epoch" in whole else None
-        return Saved(path, Task(**own["task"]), Settings(**own["settings"]), own["best"], epoch)
+        if own["version"] == VERSION:
+            return Saved(path, Task(**own["task"]), Settings(**own["settings"]), own["best"], epoch)
     except (
         zipfile.BadZipFile,
         pickle.PickleError,
@@ -84,6 +87,10 @@ def load(path: Path, name: str) -> Saved:
         raise DamagedError(
             f"{path}: damaged, or not a checkpoint of `graphspool train`. Use another."
         ) from None
+    raise InputError(
+        f"{path}: has version {own['version']!r}, and this release reads version {VERSION}. Use "
+        "the release that saved it."
+    )
 
 
 def _stem(store: Path) -> str:

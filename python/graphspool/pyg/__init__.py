@@ -1,7 +1,7 @@
 """PyG's loaders, from disk. They need torch and PyG, and neither pyg-lib nor torch-sparse."""
 
 try:
-    import torch_geometric  # noqa: F401
+    __import__("torch_geometric")
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         f"graphspool.pyg needs {error.name}. Install it with: pip install 'graphspool[pyg]'",
