@@ -1,53 +1,230 @@
 """Files written by each format version must open in every later release.
 
-The folders in `fixtures/` are never written again. A new version adds one with
-`python tests/test_formats.py FOLDER`.
+The reader here follows docs/formats.md alone, with json and numpy, and must agree with graphspool.
 """
 
-import sys
-import tempfile
+import json
+import math
+import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import epochs_of, save
+import torch
+from fixtures.write import ARRAYS, FILMS, USERS, link_loader, node_loader
+from graphs import epochs_of, fingerprint
+from manifests import checksums, read_manifest
+from training import refusal, result
 
 import graphspool
-from graphspool._cli import main
 
-FIXTURES = Path(__file__).parent / "fixtures"
-COUNT = np.arange(40)
-ARRAYS = {
-    "user/x": np.arange(36, dtype=np.float32).reshape(12, 3),
-    "user/train_idx": np.array([7, 0, 3, 11, 4]),
-    "item/x": np.arange(54, dtype=np.float16).reshape(9, 6),
-    "user___buys___item/edge_index": np.stack([COUNT % 12, COUNT**2 % 9]),
-    "user___buys___item/time": COUNT[::-1] * 3,
-    "user___knows___user/edge_index": np.stack([COUNT * 5 % 12, COUNT // 4]),
-}
+V1 = Path(__file__).parent / "fixtures" / "v1"
+#: By their codes in a record. numpy has no bfloat16.
+TYPES = ["?", "<i1", "<i2", "<i4", "<i8", "<u1", "<u2", "<u4", "<u8", "<f2", "<u2", "<f4", "<f8"]
 
 
-def loader_of(store):
-    options = {"nodes": ("user", "train"), "batch_size": 2, "shuffle": True, "seed": 9}
-    return graphspool.Loader(store, [2, 2], **options)
+def extents(folder, array):
+    data = (folder / array["file"]["path"]).read_bytes()
+    assert len(data) == array["file"]["bytes"]
+    parts = [data[of["offset"] : of["offset"] + of["bytes"]] for of in array["extents"]]
+    assert [checksums(part) for part in parts] == [of["crc32c"] for of in array["extents"]]
+    return parts
 
 
-@pytest.mark.parametrize("version", ["v1"])
-def test_old_files_open_whole(version):
-    store, spool = FIXTURES / version / "store", FIXTURES / version / "spool"
-    assert main(["verify", str(store)]) == main(["verify", str(spool)]) == 0
-    graph = graphspool.open(store)
+def rows_in(data, array):
+    dtype = np.dtype(array["dtype"].replace("bfloat16", "uint16")).newbyteorder("<")
+    return np.frombuffer(data, dtype).reshape(-1, *array["shape"][1:])
+
+
+def whole(folder, array):
+    return rows_in(b"".join(extents(folder, array)), array).reshape(array["shape"])
+
+
+def edges_of(folder, store, relation):
+    """The source, the destination and the row of each edge."""
+    degrees = np.diff(whole(folder, relation["offsets"]).astype(np.int64))
+    sources = whole(folder, relation["sources"])
+    rows = whole(folder, relation["edge_ids"]) if relation["edge_ids"] else range(len(sources))
+    assert len(degrees) == store["nodes"][relation["dst"]]["count"]
+    return np.stack([sources, np.repeat(np.arange(len(degrees)), degrees), rows])
+
+
+def arrays_in(record):
+    while record:
+        dtype, stored, dimensions = record[:3]
+        shape, start = np.frombuffer(record, "<u8", dimensions, 3).tolist(), 3 + 8 * dimensions
+        elements = np.frombuffer(record, TYPES[stored], math.prod(shape), start)
+        yield elements.astype(TYPES[dtype]).reshape(shape)
+        record = record[start + elements.nbytes :]
+
+
+def fields_of(folder, spool, epoch, index):
+    """A batch as `{"GROUP/NAME": array}`."""
+    parts = len(spool["parts"])
+    part = spool["parts"][index % parts]
+    place = epoch * len(range(index % parts, spool["batches"], parts)) + index // parts
+    arrays = arrays_in(extents(folder, part["records"])[place])
+    fields = {key: next(arrays) for key in spool["keys"]}
+    for column, packs in zip(spool["columns"], part["packs"], strict=True):
+        for at, key in enumerate(column["keys"]):
+            pack = rows_in(extents(folder, packs)[place * len(column["keys"]) + at], packs)
+            fields[key] = np.concatenate([whole(folder, column["hot"]), pack])[next(arrays)]
+    assert next(arrays, None) is None
+    for lookup in (spool["layout"]["store"] or {"lookups": []})["lookups"]:
+        fields[lookup["key"]] = whole(V1 / "store", lookup["array"])[fields[lookup["rows"]]]
+    return fields
+
+
+def batch_of(layout, fields):
+    """A batch as `{owner: {name: array}}`."""
+
+    def group(name):
+        return {k.split("/", 1)[1]: of for k, of in fields.items() if k.startswith(f"{name}/")}
+
+    batch = {name: group(f"n{at}") for at, name in enumerate(layout["nodes"])}
+    batch |= {tuple(name): group(f"e{at}") for at, name in enumerate(layout["relations"])}
+    for at in layout["without_e_id"]:
+        del batch[tuple(layout["relations"][at])]["e_id"]
+    for at, seeds in enumerate(layout["seeds"]):
+        own = group(f"s{at}")
+        rows, time = own.pop("rows"), own.pop("time", None)
+        if seeds["ids_as_input"]:
+            own["input_id"] = rows
+        if isinstance(seeds["of"], str):
+            own["batch_size"] = len(rows)
+            timed = "seed_time"
+        else:
+            timed = "seed_time" if layout["negatives"] == "triplet" else "edge_label_time"
+        if layout["negatives"] == "binary":
+            labels = own.get("edge_label", np.ones(len(rows), np.float32)) + seeds["shift_labels"]
+            count = own["edge_label_index"].shape[1]
+            own["edge_label"] = np.pad(labels, (0, count - len(labels)))
+            time = None if time is None else np.resize(time, count)
+        if time is not None and seeds["time_dtype"]:
+            own[timed] = time.astype(seeds["time_dtype"])
+        owner = seeds["of"] if isinstance(seeds["of"], str) else tuple(seeds["of"])
+        batch.setdefault(owner, {}).update(own)
+    return batch
+
+
+def assert_same(found, expected):
+    assert found.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_array_equal(found[name], expected[name], str(name), strict=True)
+
+
+@pytest.mark.parametrize("name", ["store", "tables", "spool", "topology-spool"])
+def test_old_files_verify(name):
+    assert result("verify", V1 / name)["ok"]
+
+
+@pytest.mark.parametrize("name", ["store", "tables"])
+def test_a_store_is_as_described(name):
+    folder, graph = V1 / name, graphspool.open(V1 / name)
+    kind, store = read_manifest(folder)
+    types = [of["name"] for of in store["nodes"]]
+    relations = [(types[of["src"]], of["name"], types[of["dst"]]) for of in store["relations"]]
+    assert (kind, store["typed"]) == ("graphspool-store", graph.typed)
+    assert (types, relations) == (graph.node_types, graph.relations)
+    owners = dict(zip(types, store["nodes"], strict=True))
+    assert [of["count"] for of in store["nodes"]] == list(map(graph.num_nodes, types))
+    for relation, of in zip(relations, store["relations"], strict=True):
+        owners[relation] = of if of["reverse_of"] is None else store["relations"][of["reverse_of"]]
+        edges, ends = edges_of(folder, store, of), graph.edge_index(None, relation)
+        assert np.array_equal(np.lexsort(edges[[2, 0, 1]]), np.arange(edges.shape[1]))
+        assert of["rows"] == edges.shape[1] and np.array_equal(ends[:, edges[2]], edges[:2])
+        assert of["ends"] is None or np.array_equal(whole(folder, of["ends"]).T, ends)
+    for owner, of in owners.items():
+        assert_same(
+            {name: graph.column(name, owner)[:] for name in graph.columns(owner)},
+            {name: whole(folder, array) for name, array in of["columns"].items()},
+        )
+        assert_same(
+            {name: graph.split(name, owner) for name in graph.splits(owner)},
+            {name: whole(folder, array) for name, array in of["splits"].items()},
+        )
+
+
+def test_a_store_holds_its_source():
+    graph = graphspool.open(V1 / "store")
     assert np.array_equal(graph.column("x", "item")[:], ARRAYS["item/x"])
     assert np.array_equal(graph.split("train"), ARRAYS["user/train_idx"])
     assert np.array_equal(graph.edge_index(None, "buys"), ARRAYS["user___buys___item/edge_index"])
-    for batch in graphspool.Spool(spool):
-        assert np.array_equal(batch["user"]["x"], ARRAYS["user/x"][batch["user"]["n_id"]])
+
+
+def test_original_ids_are_as_described():
+    graph, (_, store) = graphspool.open(V1 / "tables"), read_manifest(V1 / "tables")
+    for nodes in store["nodes"]:
+        text, offsets, order = (
+            whole(V1 / "tables", nodes["extras"][f"original_id_{part}"])
+            for part in ("text", "offsets", "order")
+        )
+        spelt = [text[start:stop].tobytes() for start, stop in pairwise(offsets)]
+        assert [spelt[node] for node in order] == sorted(spelt, key=lambda id: (len(id), id))
+        kind = store["attributes"]["original_ids"][nodes["name"]]
+        ids = [id.decode() if kind == "str" else int(id) for id in spelt]
+        assert ids == {"user": USERS, "film": sorted(FILMS)}[nodes["name"]]
+        assert graph.original_ids(np.arange(len(ids)), nodes["name"]).tolist() == ids
+        assert graph.node_ids(ids, nodes["name"]).tolist() == list(range(len(ids)))
+    with pytest.raises(graphspool.Error, match="There are none"):
+        graph.extra("original_id_text")
+
+
+def test_names_and_derivations_are_as_described():
+    graph, (_, store) = graphspool.open(V1 / "tables"), read_manifest(V1 / "tables")
+    names, derived = store["attributes"]["names"], store["attributes"]["derived"]
+    x, y, scaled = (graph.column(name, "user") for name in ("x", "y", "x_standard"))
+    assert names["user"] == {"x": x.names, "y": y.names}
+    assert (x.names, y.names, x.derivation) == (["age", "city=a", "city=b"], ["free", "paid"], None)
+    made = derived["user"]["x_standard"]
+    assert made == scaled.derivation and (made["operation"], made["fit"]) == ("standard", "train")
+    np.testing.assert_allclose(scaled[:] * made["scale"] + made["shift"], x[:], atol=1e-5)
+    assert derived["film"]["x"] == graph.column("x", "film").derivation
+    assert derived["film"]["x"]["over"] == ["user", "rates", "film"]
+
+
+@pytest.mark.parametrize(
+    ("name", "loader_of", "options"),
+    [("spool", node_loader, {}), ("topology-spool", link_loader, {"graph": V1 / "store"})],
+)
+def test_a_spool_is_as_described(name, loader_of, options):
+    (kind, spool), replay = read_manifest(V1 / name), graphspool.Spool(V1 / name, **options)
+    assert (kind, spool["epochs"], spool["batches"]) == ("graphspool-spool", 2, len(replay))
+    for epoch in range(spool["epochs"]):
+        for index, batch in enumerate(replay):
+            expected = batch_of(spool["layout"], fields_of(V1 / name, spool, epoch, index))
+            assert expected.keys() == {*batch.nodes, *batch.edges}
+            for owner, fields in expected.items():
+                assert_same(batch[owner], fields)
     # The same seed still gives the same batches.
-    assert epochs_of(graphspool.Spool(spool)) == epochs_of(loader_of(graph))
+    assert epochs_of(replay) == epochs_of(loader_of(V1 / "store"))
 
 
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    with tempfile.TemporaryDirectory() as source:
-        graphspool.import_graph(save(Path(source), ARRAYS), folder / "store", undirected=True)
-    loader_of(folder / "store").spool(folder / "spool", 2)
+def test_an_old_state_resumes():
+    state, loader = json.loads((V1 / "state.json").read_text()), node_loader(V1 / "store")
+    place = {"version": 1, "seed": 9, "epoch": 1, "step": 1, "order": None, "world_size": 1}
+    assert state == {**place, "request": state["request"]}
+    loader.load_state_dict(state)
+    assert loader.state_dict() == state
+    spool = graphspool.Spool(V1 / "spool")
+    assert epochs_of(loader, 1) == [fingerprint(spool[at]) for at in (4, 5)]
+
+
+def test_an_old_run_predicts_and_resumes(tmp_path):
+    run = shutil.copytree(V1 / "run", tmp_path / "run")
+    best, last = (torch.load(run / name, weights_only=True) for name in ("best.ckpt", "last.ckpt"))
+    assert list(best) == ["graphspool"] and best["graphspool"]["version"] == 1
+    assert list(best["graphspool"]) == ["version", "task", "settings", "best"]
+    assert list(best["graphspool"]["best"]) == ["epoch", "val_acc", "weights"]
+    assert list(last["graphspool"]) == [*best["graphspool"], "sums"]
+
+    result("predict", V1 / "tables", tmp_path / "now.npy", "--run", run, "--output", "scores")
+    np.testing.assert_allclose(np.load(tmp_path / "now.npy"), np.load(run / "scores.npy"), 1e-5)
+    resumed = result("train", V1 / "tables", "--resume", run, "--epochs", 2)
+    assert resumed.keys() >= json.loads((V1 / "run/result.json").read_text()).keys()
+    steps = torch.load(run / "last.ckpt", weights_only=True)["global_step"]
+    assert steps == 2 * last["global_step"] > 0
+
+    torch.save({"graphspool": best["graphspool"] | {"version": 2}}, run / "best.ckpt")
+    assert "has version 2" in refusal("predict", V1 / "tables", tmp_path / "new.npy", "--run", run)
