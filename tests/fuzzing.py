@@ -66,7 +66,11 @@ def mutation(content, every, rng):
     old, choice = value_at(content, place), rng.random()
     if choice < 0.2:
         return place, rng.choice(OTHERS)
-    if choice < 0.5 or isinstance(old, dict):
+    if isinstance(old, dict):
+        values = (value_at(content, other) for other in every)
+        alike = [of for of in values if isinstance(of, dict) and of.keys() == old.keys()]
+        return place, rng.choice(alike)
+    if choice < 0.5:
         alike = (value_at(content, other) for other in every if other[-1] == place[-1])
         return place, rng.choice([value for value in alike if value != old] or OTHERS)
     if isinstance(old, list):
