@@ -7,6 +7,7 @@ A mutated file may work, or raise a `graphspool.Error` that names it. Anything e
 import contextlib
 import copy
 import faulthandler
+import functools
 import io
 import itertools
 import json
@@ -60,9 +61,18 @@ def changed(content, changes):
     return content
 
 
+@functools.cache
+def field_of(place):
+    """Its last name, and how far below that it lies."""
+    at = max(at for at, key in enumerate(place) if isinstance(key, str))
+    return place[at], len(place) - at
+
+
 def mutation(content, every, rng):
     """Mostly keeps the type, since a wrong one seldom gets far."""
-    place = rng.choice(every)
+    # Each field is equally likely, or the many extents would get nearly every change.
+    field = rng.choice(sorted({field_of(place) for place in every}))
+    place = rng.choice([place for place in every if field_of(place) == field])
     old, choice = value_at(content, place), rng.random()
     if choice < 0.2:
         return place, rng.choice(OTHERS)
