@@ -47,7 +47,10 @@ class Settings:
     threads: int | None
     io: str
     hot_fraction: float | None
+    #: The rest are for tests and benchmarks.
     slow_disk: dict[str, Any] | None
+    paged_topology: bool | None
+    system_root: str | None
 
     @classmethod
     def of(
@@ -59,6 +62,8 @@ class Settings:
         io: str = "auto",
         hot_fraction: float | None = None,
         slow_disk: dict[str, Any] | None = None,
+        paged_topology: bool | None = None,
+        system_root: str | None = None,
     ) -> "Settings":
         if hot_fraction is not None and not 0 <= hot_fraction <= 1:
             raise InputError(f"hot_fraction must lie from 0 to 1, not {hot_fraction!r}.")
@@ -70,6 +75,8 @@ class Settings:
             one_of(io, "io", ["auto", "pread", "buffered"]),
             hot_fraction,
             slow_disk,
+            paged_topology,
+            system_root,
         )
 
     def engine(self) -> _core.Engine:

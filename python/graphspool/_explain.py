@@ -42,6 +42,9 @@ def explain(found: dict[str, Any], labels: dict[str, str]) -> Text:
     shares = {
         labels[of["key"]]: of["resident_rows"] / max(1, of["rows"]) for of in found["columns"]
     }
+    if paged := found["paged"]["bytes"]:
+        label = f"adjacency lists ({show_size(paged)} on disk)"
+        lines.append(f"    {label}: {found['paged']['resident_bytes'] / paged:.1%} of their edges")
     lines += [f"    {label}: {share:.1%} of its rows" for label, share in shares.items()]
     lines += [
         f"  rankings, and unused: {show_size(max(0, split['memory_bytes'] - used))}",

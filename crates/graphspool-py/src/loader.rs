@@ -6,7 +6,7 @@ use std::sync::Arc;
 use graphspool::io::{Io, Reader};
 use graphspool::loader::{self, DeviceTier, Engine, Next, Pass, Plan, Replay, Tiered};
 use graphspool::progress::{Monitor, TICK};
-use graphspool::sample::{Lookup, Sampler, Space, Subgraphs};
+use graphspool::sample::{Lookup, Space, Subgraphs};
 use graphspool::spool;
 use graphspool::sync::Mutex;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
@@ -24,7 +24,7 @@ type LookupArgs<'py> = (String, String, String, PyRef<'py, Table>);
 type PassArgs<'py> = (String, Option<(PyReadonlyArray1<'py, i64>, PyReadonlyArray1<'py, i64>)>);
 type Field<'py> = (String, String, Vec<u64>, Bound<'py, PyArray1<u8>>);
 
-#[derive(Deserialize)]
+#[derive(Clone, Copy, Deserialize)]
 struct Hints {
     plan: Option<Plan>,
     epochs: Option<u64>,
@@ -101,8 +101,9 @@ impl Loader {
         let tables = tables.iter().map(|table| table.inner()).collect::<PyResult<_>>()?;
         let (engine, store) = (graph.engine.get().inner()?.clone(), graph.inner.get()?.clone());
         run(py, &graph.engine.get().io()?, |io| {
-            let sampler = Arc::new(Sampler::new(io, store, request, tables, engine.memory_bytes)?);
-            Self::fetching(io, engine, (sampler, fields), hints)
+            engine.with_sampler(io, &store, (request, tables, &fields), |sampler| {
+                Self::fetching(io, engine.clone(), (sampler, fields.clone()), hints)
+            })
         })
     }
 
@@ -118,7 +119,7 @@ impl Loader {
         let (fields, hints) = (lookups(fields)?, from_json(hints)?);
         let engine = graph.engine.get().inner()?.clone();
         run(py, &graph.engine.get().io()?, |io| {
-            let spool = spool::Spool::open(&path, &engine.scratch)?.serving(&fields);
+            let spool = spool::Spool::open(&path, &engine.scratch)?.serving(&fields)?;
             Self::fetching(io, engine, (Arc::new(spool), fields), hints)
         })
     }

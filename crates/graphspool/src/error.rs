@@ -50,6 +50,13 @@ impl Error {
         Self::new(kind, format!("{}: cannot {action}: {cause}. {remedy}", path.display()))
     }
 
+    /// For a temporary file.
+    pub fn garbled(path: &Path) -> Self {
+        let cause =
+            "it reads back differently than it was written. Check the disk, then try again.";
+        Self::new(Kind::Damaged, format!("{}: {cause}", path.display()))
+    }
+
     /// Turns a thread's panic into an error, since the engine lives in someone else's process.
     pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {

@@ -9,6 +9,8 @@ use crate::{Error, Result};
 
 /// How long any wait lasts before it looks for a cancellation.
 pub const TICK: Duration = Duration::from_millis(50);
+/// How long one operation on a disk may take before it is reported.
+const STALL: Duration = Duration::from_secs(5);
 const MAX_NOTICES: usize = 64;
 
 #[derive(Clone, Default)]
@@ -30,6 +32,15 @@ struct Counter {
     total: u64,
     done: AtomicU64,
     started: Instant,
+    /// It is shown only once it stalls, and then ahead of all others.
+    is_watch: bool,
+    has_warned: AtomicBool,
+}
+
+impl Counter {
+    fn has_stalled(&self) -> bool {
+        self.is_watch && self.started.elapsed() > STALL
+    }
 }
 
 /// A moment of a running task.
@@ -63,16 +74,27 @@ impl Monitor {
 
     /// Shows a task until the result is dropped. A `total` of zero means unknown.
     pub fn task(&self, label: impl Into<String>, total: u64, unit: &'static str) -> Task {
-        let (label, started) = (label.into(), Instant::now());
-        let counter = Arc::new(Counter { label, unit, total, done: 0.into(), started });
+        self.post(label.into(), total, unit, false)
+    }
+
+    /// Names one operation on a disk. If it lasts, it is a warning and is shown until it ends.
+    pub fn watch(&self, operation: String) -> Task {
+        self.post(operation, 0, "", true)
+    }
+
+    fn post(&self, label: String, total: u64, unit: &'static str, is_watch: bool) -> Task {
+        let (started, (done, has_warned)) = (Instant::now(), Default::default());
+        let counter = Arc::new(Counter { label, unit, total, done, started, is_watch, has_warned });
         self.board.tasks.lock().push(counter.clone());
         Task { monitor: self.clone(), counter }
     }
 
-    /// The task that has run longest.
+    /// What has stalled, or else the task that has run longest.
     pub fn report(&self) -> Option<Report> {
-        self.board.tasks.lock().first().map(|task| Report {
-            label: task.label.clone(),
+        let tasks = self.board.tasks.lock();
+        let stalled = tasks.iter().find(|task| task.has_stalled());
+        stalled.or(tasks.iter().find(|task| !task.is_watch)).map(|task| Report {
+            label: format!("{}{}", if task.is_watch { "stalled: " } else { "" }, task.label),
             unit: task.unit,
             done: task.done.load(Relaxed),
             total: task.total,
@@ -88,6 +110,11 @@ impl Monitor {
     }
 
     pub fn take_warnings(&self) -> Vec<String> {
+        for task in self.board.tasks.lock().iter().filter(|task| task.has_stalled()) {
+            if !task.has_warned.swap(true, Relaxed) {
+                self.warn(format!("{} has stalled. Still waiting; check the disk.", task.label));
+            }
+        }
         std::mem::take(&mut self.board.notices.lock())
     }
 }

@@ -23,8 +23,8 @@ pub struct Tape {
     buffer: Option<MmapMut>,
     /// The part of the buffer that has been written and not yet read.
     held: Range<usize>,
-    /// The number and length of each file that has not been read yet.
-    files: VecDeque<(u64, usize)>,
+    /// The number, length and checksum of each file that has not been read yet.
+    files: VecDeque<(u64, usize, u32)>,
     written_files: u64,
 }
 
@@ -103,7 +103,8 @@ impl Tape {
     fn spill(&mut self) -> Result<()> {
         if let Some(buffer) = self.buffer.as_ref().filter(|_| !self.held.is_empty()) {
             let path = self.file(self.written_files);
-            self.files.push_back((self.written_files, self.held.len()));
+            let sum = crc32c::crc32c(&buffer[self.held.clone()]);
+            self.files.push_back((self.written_files, self.held.len(), sum));
             self.written_files += 1;
             OutputFile::create(&self.io, &path)?.write(&buffer[self.held.clone()], 0)?;
         }
@@ -113,11 +114,14 @@ impl Tape {
 
     #[cold]
     fn load(&mut self, reader: &mut Reader) -> Result<()> {
-        let Some(&(number, bytes)) = self.files.front() else { return Ok(()) };
+        let Some(&(number, bytes, sum)) = self.files.front() else { return Ok(()) };
         let path = self.file(number);
         self.allocate(bytes)?;
         let buffer = self.buffer.as_mut().expect("allocated above");
         reader.read_into(&DataFile::open(&*self.io.disk, &path)?, 0, &mut buffer[..bytes])?;
+        if crc32c::crc32c(&buffer[..bytes]) != sum {
+            return Err(Error::garbled(&path));
+        }
         self.held = 0..bytes;
         self.files.pop_front();
         folder::remove(&path)
@@ -126,7 +130,7 @@ impl Tape {
 
 impl Drop for Tape {
     fn drop(&mut self) {
-        for &(number, _) in &self.files {
+        for &(number, ..) in &self.files {
             let _ = folder::remove(&self.file(number));
         }
     }

@@ -17,12 +17,20 @@ pub struct Catalog {
     scratch: Scratch,
     tables: Mutex<HashMap<String, Arc<Table>>>,
     shared: Mutex<Vec<Weak<Table>>>,
+    checked: Mutex<Vec<String>>,
 }
 
 impl Catalog {
     pub fn new(folder: &Path, id: &str, scratch: &Scratch) -> Self {
-        let (tables, shared) = Default::default();
-        Self { folder: folder.into(), id: id.into(), scratch: scratch.clone(), tables, shared }
+        let (tables, shared, checked) = Default::default();
+        Self {
+            folder: folder.into(),
+            id: id.into(),
+            scratch: scratch.clone(),
+            tables,
+            shared,
+            checked,
+        }
     }
 
     /// Opens an array without looking at more than its file's size.
@@ -58,25 +66,34 @@ impl Catalog {
     }
 
     fn confirm(&self, io: &Io, table: &Table, array: &ArrayEntry) -> Result<()> {
-        if let Some(stamp) = table.file().map(|file| file.stamp()).transpose()?
-            && stamp != array.file.stamp
-        {
-            let mut verdict = None;
-            let check = || {
-                let task = io.monitor.task(format!("checking {}", table.label), table.bytes(), "B");
-                table.read_checked(&mut Reader::new(io, Reader::ARENA_BYTES), &task, |_| Ok(()))
-            };
-            if table.bytes() > 64 << 20 {
-                let key = fingerprint(&(table.key(), &table.label, stamp.modified_ns));
-                let build = |_: &Path| verdict.insert(check()).clone();
-                match self.scratch.obtain(io, ("checked", &key), 0, |(), _| Ok(Some(())), build) {
-                    Err(e) if e.kind != Kind::Cancelled => {}
-                    remembered => verdict = Some(remembered),
-                }
-            }
-            verdict.unwrap_or_else(check)?;
+        let stamp = table.file().map(|file| file.stamp()).transpose()?;
+        if stamp.is_some_and(|stamp| stamp != array.file.stamp) {
+            self.check(io, table)
+        } else {
+            Ok(())
         }
-        Ok(())
+    }
+
+    /// Compares a table with its checksums. Scratch remembers a large one, until its time changes.
+    pub fn check(&self, io: &Io, table: &Table) -> Result<()> {
+        let Some(stamp) = table.file().map(|file| file.stamp()).transpose()? else { return Ok(()) };
+        let key = fingerprint(&(table.key(), &table.label, stamp.modified_ns));
+        if self.checked.lock().contains(&key) {
+            return Ok(());
+        }
+        let mut verdict = None;
+        let check = || {
+            let task = io.monitor.task(format!("checking {}", table.label), table.bytes(), "B");
+            table.read_checked(&mut Reader::new(io, Reader::ARENA_BYTES), &task, |_| Ok(()))
+        };
+        if table.bytes() > 64 << 20 {
+            let build = |_: &Path| verdict.insert(check()).clone();
+            match self.scratch.obtain(io, ("checked", &key), 0, |(), _| Ok(Some(())), build) {
+                Err(e) if e.kind != Kind::Cancelled => {}
+                remembered => verdict = Some(remembered),
+            }
+        }
+        verdict.unwrap_or_else(check).map(|()| self.checked.lock().push(key))
     }
 
     /// `table`, or its twin if one is in use, so that loaders hold and count it once.

@@ -42,6 +42,38 @@ pub fn push_hot_rows(
     })
 }
 
+/// A hot file that is about to be filled.
+pub struct HotJob<'a> {
+    pub table: &'a Arc<Table>,
+    pub ranking: &'a Arc<Ranking>,
+    pub file: &'a OutputFile,
+    pub rows: u64,
+    /// How many of them will be resident.
+    pub held: u64,
+    pub memory_bytes: u64,
+}
+
+impl HotJob<'_> {
+    fn sweep(&self, io: &Io) -> Result<Vec<Extent>> {
+        let &Self { table, ranking, file, rows, memory_bytes, .. } = self;
+        let label = format!("copying the hot rows of {}", table.label);
+        let task = io.monitor.task(label, rows * table.row_bytes as u64, "B");
+        let tiers = HotFile::layout(ranking, rows, table.row_bytes).into_iter();
+        let lists = tiers.map(|(offset, bytes)| (file, Extent::at(offset), bytes));
+        let mut packer = Packer::new(io, table, lists.collect(), memory_bytes)?;
+        let mut records = Vec::new();
+        push_hot_rows(ranking, rows, |record| {
+            records.push(record);
+            if records.len() == 1 << 16 {
+                packer.pack(&std::mem::take(&mut records), &task)?;
+            }
+            Ok(())
+        })?;
+        packer.pack(&records, &task)?;
+        packer.flush()
+    }
+}
+
 impl HotFile {
     /// Where each tier of a hot file of `count` rows starts, and its bytes.
     pub fn layout(ranking: &Ranking, count: u64, row_bytes: usize) -> Vec<(u64, u64)> {
@@ -59,12 +91,14 @@ impl HotFile {
     }
 
     /// Opens or builds a file of about `count` rows, and reads in the first `held` of them.
+    /// `share` may fill the file in a sweep of its own, and then returns the tiers.
     pub fn obtain(
         io: &Io,
         scratch: &Scratch,
-        (table, ranking): (&Table, &Arc<Ranking>),
+        (table, ranking): (&Arc<Table>, &Arc<Ranking>),
         (count, held): (u64, u64),
         memory_bytes: u64,
+        share: impl FnOnce(&HotJob) -> Result<Option<Vec<Extent>>>,
     ) -> Result<Self> {
         let row_bytes = table.row_bytes as u64;
         let open = |index: Index, entry| {
@@ -78,23 +112,12 @@ impl HotFile {
             Ok(Some(file))
         };
         let build = |folder: &Path| {
-            let label = format!("copying the hot rows of {}", table.label);
-            let task = io.monitor.task(label, count * row_bytes, "B");
-            let file = OutputFile::create(io, &folder.join("rows.bin"))?;
+            let file = &OutputFile::create(io, &folder.join("rows.bin"))?;
             file.reserve(count * row_bytes)?;
-            let tiers = Self::layout(ranking, count, table.row_bytes).into_iter();
-            let lists = tiers.map(|(offset, bytes)| (&file, Extent::at(offset), bytes));
-            let mut packer = Packer::new(io, table, lists.collect(), memory_bytes)?;
-            let mut records = Vec::new();
-            push_hot_rows(ranking, count, |record| {
-                records.push(record);
-                if records.len() == 1 << 16 {
-                    packer.pack(&std::mem::take(&mut records), &task)?;
-                }
-                Ok(())
-            })?;
-            packer.pack(&records, &task)?;
-            let (extents, file) = (packer.flush()?, FileEntry::seal(&file)?);
+            let job =
+                HotJob { table, ranking, file, rows: count, held: held.min(count), memory_bytes };
+            let extents = share(&job)?.map_or_else(|| job.sweep(io), Ok)?;
+            let file = FileEntry::seal(file)?;
             let rows =
                 ArrayEntry { dtype: table.dtype, shape: table.shape_of(count), file, extents };
             Ok(Index { ranking: ranking.id.clone(), rows })

@@ -80,17 +80,32 @@ impl Place {
             None => slots.copy_from_slice(rows),
         }
         let missed = (0..rows.len()).filter(|&at| slots[at] >= count);
-        let mut missed: Vec<(u64, usize)> = missed.map(|at| (rows[at], at)).collect();
-        missed.sort_unstable_by_key(|&(row, _)| row);
-        let mut cold = Vec::with_capacity(missed.len());
-        for &(row, at) in &missed {
-            if cold.last() != Some(&row) {
-                cold.push(row);
-            }
-            slots[at] = count + cold.len() as u64 - 1;
-        }
-        Ok(Located { hot, slots: Some(buffer), cold, misses: missed.len() as u64 })
+        let missed: Vec<(u64, usize)> = missed.map(|at| (rows[at], at)).collect();
+        let (misses, cold) = (missed.len() as u64, number_cold(missed, count, slots));
+        Ok(Located { hot, slots: Some(buffer), cold, misses })
     }
+}
+
+/// `missed` has rows and their places in `slots`. Gives the rows slots from `first` on, in
+/// ascending order, and returns them in that order.
+pub(super) fn number_cold(
+    mut missed: Vec<(u64, usize)>,
+    first: u64,
+    slots: &mut [u64],
+) -> Vec<u64> {
+    if missed.iter().all(|&(row, _)| row <= u32::MAX.into()) {
+        radsort::sort_by_key(&mut missed, |&(row, _)| row as u32);
+    } else {
+        radsort::sort_by_key(&mut missed, |&(row, _)| row);
+    }
+    let mut cold = Vec::with_capacity(missed.len());
+    for (row, at) in missed {
+        if cold.last() != Some(&row) {
+            cold.push(row);
+        }
+        slots[at] = first + cold.len() as u64 - 1;
+    }
+    cold
 }
 
 impl Located {

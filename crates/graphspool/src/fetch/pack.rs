@@ -52,13 +52,14 @@ impl<'a> Packer<'a> {
         let rows: Vec<u64> = records.iter().copied().map(record_row).collect();
         self.table.read_sorted(&mut self.reader, &rows, |at, row| {
             let (file, stream) = &mut self.lists[records[at] as usize % Self::MAX_LISTS];
-            stream.push(file, row)?;
-            task.advance(row.len() as u64)
-        })
+            stream.push(file, row)
+        })?;
+        task.advance((rows.len() * self.table.row_bytes) as u64)
     }
 
     /// Writes what is buffered, and returns what each list holds so far.
     pub fn flush(&mut self) -> Result<Vec<Extent>> {
+        self.lists.iter_mut().try_for_each(|(file, stream)| stream.pass_on(file))?;
         self.lists.iter_mut().map(|(file, stream)| stream.flush(file).cloned()).collect()
     }
 

@@ -31,7 +31,7 @@ pub struct Packing {
     requests: Sorter<u64>,
     lists: Vec<List>,
     /// The size that each output file will have.
-    file_bytes: Vec<u64>,
+    pub file_bytes: Vec<u64>,
 }
 
 impl Packing {
@@ -72,7 +72,7 @@ impl Packing {
     pub fn sweep(
         self,
         io: &Io,
-        (files, memory_bytes): (&[OutputFile], u64),
+        (files, memory_bytes): (&[&OutputFile], u64),
         start: Swept,
         (save_bytes, mut save): (u64, impl FnMut(Swept) -> Result<()>),
     ) -> Result<Swept> {
@@ -83,7 +83,7 @@ impl Packing {
         let task = io.monitor.task(format!("packing rows of {}", table.label), left, "B");
         let lists = lists.iter().enumerate().map(|(at, list)| {
             let written = start.lists.get(at).cloned().unwrap_or(Extent::at(list.offset));
-            (&files[list.file], written, list.bytes)
+            (files[list.file], written, list.bytes)
         });
         let mut packer = Packer::new(io, &table, lists.collect(), memory_bytes)?;
         let state = |packer: &mut Packer, next_row| {

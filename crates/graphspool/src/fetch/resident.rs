@@ -93,6 +93,11 @@ impl Resident {
         Ok(Bytes::new(self))
     }
 
+    pub fn evicted_bytes(&self) -> u64 {
+        let held = self.prefix.lock().0;
+        self.mapping.absent_bytes(held as usize) as u64
+    }
+
     /// Makes the next `hold` read back whatever other file traffic has evicted.
     pub fn doubt(&self) {
         self.prefix.lock().0 = 0;
@@ -135,7 +140,13 @@ impl Table {
             let task = io.monitor.task(format!("copying {}", self.label), self.bytes(), "B");
             let mut writer = ArrayWriter::create(io, &folder.join("rows.bin"), self.dtype)?;
             let mut reader = Reader::new(io, Reader::ARENA_BYTES);
-            self.read_checked(&mut reader, &task, |bytes| writer.push(bytes))?;
+            // A table of blocks ends before its file does.
+            let mut left = self.bytes() as usize;
+            self.read_checked(&mut reader, &task, |bytes| {
+                let bytes = &bytes[..bytes.len().min(left)];
+                left -= bytes.len();
+                writer.push(bytes)
+            })?;
             writer.finish(self.shape.clone())
         })
     }

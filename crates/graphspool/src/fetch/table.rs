@@ -32,6 +32,7 @@ pub(super) enum Source {
     File(FileSource),
 }
 
+#[derive(Clone)]
 pub(super) struct FileSource {
     pub file: Arc<DataFile>,
     pub offset: u64,
@@ -42,12 +43,12 @@ pub(super) struct FileSource {
     /// False for a user's file or a network file, whose mapped pages could fail under us.
     pub mappable: bool,
     pub entry: Option<Entry>,
-    gap_bytes: Mutex<u64>,
+    gap_bytes: Arc<Mutex<u64>>,
 }
 
 impl FileSource {
     fn new(file: Arc<DataFile>, offset: u64) -> Self {
-        let gap_bytes = Rates::ASSUMED.gap_bytes().into();
+        let gap_bytes = Arc::new(Rates::ASSUMED.gap_bytes().into());
         Self { file, offset, extents: vec![], stamp: None, mappable: false, entry: None, gap_bytes }
     }
 }
@@ -146,6 +147,15 @@ impl Table {
         Ok(Self { owner: owner.into(), ..table })
     }
 
+    /// The same file with `count` of these rows in each. What is left over is in none.
+    pub(super) fn in_blocks(&self, count: u64) -> Self {
+        let Source::File(source) = &self.source else { unreachable!("topology is in files") };
+        let (shape, source) = (vec![self.rows() / count, count], Source::File(source.clone()));
+        let table = Self::new(self.label.clone(), self.dtype, shape, source);
+        table.key.get_or_init(|| fingerprint(&(self.key(), count)));
+        Self { owner: self.owner.clone(), ..table }
+    }
+
     pub fn rows(&self) -> u64 {
         self.shape[0]
     }
@@ -189,6 +199,10 @@ impl Table {
         self.place.lock().clone()
     }
 
+    pub fn resident_bytes(&self) -> u64 {
+        self.place().resident_rows(self.rows()) * self.row_bytes as u64
+    }
+
     pub fn set_place(&self, place: Place) {
         *self.place.lock() = place;
     }
@@ -198,6 +212,11 @@ impl Table {
         if let Source::File(source) = &self.source {
             *source.gap_bytes.lock() = rates.gap_bytes();
         }
+    }
+
+    /// The longest gap between two rows that share a read.
+    pub fn gap_bytes(&self) -> u64 {
+        if let Source::File(source) = &self.source { *source.gap_bytes.lock() } else { 0 }
     }
 
     pub fn check_unchanged(&self) -> Result<()> {

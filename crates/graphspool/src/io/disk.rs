@@ -63,8 +63,9 @@ pub trait Disk: Send + Sync {
         String::new()
     }
 
-    fn write(&self, file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
-        file.write_all_at(bytes, offset)
+    /// One attempt, which may fall short.
+    fn write(&self, file: &File, bytes: &[u8], offset: u64) -> io::Result<usize> {
+        file.write_at(bytes, offset)
     }
 
     /// Makes a file's bytes, or a folder's names, durable.

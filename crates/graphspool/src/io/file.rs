@@ -1,6 +1,7 @@
 //! Open files, past the page cache where the file system allows it.
 
 use std::fs::{File, OpenOptions};
+use std::io::ErrorKind;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,9 +11,14 @@ use rustix::fs::{Advice, AtFlags, FallocateFlags, OFlags, StatxFlags};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::{Disk, Io, PAGE_BYTES};
+use super::behind::Behind;
+use super::{Disk, Io, MAX_RETRIES, PAGE_BYTES, back_off};
 use crate::error::fail;
+use crate::sync::Mutex;
 use crate::{Error, Result};
+
+/// A smaller file is not worth threads and their buffers.
+const BEHIND_FROM_BYTES: u64 = 16 << 20;
 
 /// What tells cheaply that a file has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,10 +99,61 @@ impl DataFile {
 
 /// A file open for writing at any offset.
 pub struct OutputFile {
+    handles: Arc<Handles>,
+    /// The bytes given to `write_behind`, and its threads once those are many.
+    behind: Mutex<(u64, Option<Behind>)>,
+}
+
+pub(super) struct Handles {
     io: Io,
     path: PathBuf,
     cached: File,
     direct: Option<File>,
+}
+
+impl Handles {
+    pub fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.io.monitor.check()?;
+        let _watch = self.io.monitor.watch(format!("a write to {}", self.path.display()));
+        let head = (offset.wrapping_neg() as usize % PAGE_BYTES).min(bytes.len());
+        let tail = head + (bytes.len() - head) / PAGE_BYTES * PAGE_BYTES;
+        for (range, whole) in [(0..head, false), (head..tail, true), (tail..bytes.len(), false)] {
+            let (at, part) = (offset + range.start as u64, &bytes[range]);
+            if part.is_empty() {
+                continue;
+            }
+            let aligned = whole && part.as_ptr().addr().is_multiple_of(PAGE_BYTES);
+            let direct = self.direct.as_ref().filter(|_| aligned);
+            match direct.map(|file| self.write_all(file, part, at)) {
+                Some(Err(e)) if Errno::from_io_error(&e) == Some(Errno::INVAL) => None,
+                other => other,
+            }
+            .unwrap_or_else(|| self.write_all(&self.cached, part, at))
+            .map_err(|e| Error::io(&self.path, &format!("write at offset {at}"), e))?;
+        }
+        Ok(())
+    }
+
+    fn write_all(&self, file: &File, mut bytes: &[u8], mut offset: u64) -> std::io::Result<()> {
+        let mut retries = 0;
+        while !bytes.is_empty() {
+            let cause = match self.io.disk.write(file, bytes, offset) {
+                Ok(0) => ErrorKind::WriteZero.into(),
+                Ok(count) => {
+                    (bytes, offset, retries) = (&bytes[count..], offset + count as u64, 0);
+                    continue;
+                }
+                Err(cause) => cause,
+            };
+            retries += 1;
+            let passing = [ErrorKind::Interrupted, ErrorKind::WouldBlock, ErrorKind::WriteZero];
+            if !passing.contains(&cause.kind()) || retries > MAX_RETRIES {
+                return Err(cause);
+            }
+            back_off(retries);
+        }
+        Ok(())
+    }
 }
 
 impl OutputFile {
@@ -115,50 +172,55 @@ impl OutputFile {
         let cached = options.clone().create(true).truncate(truncate).open(path);
         let cached = cached.map_err(|e| Error::io(path, "create it", e))?;
         let direct = io.disk.direct().then(|| with_direct(&options, path)).flatten();
-        Ok(Self { io: io.clone(), path: path.into(), cached, direct })
+        let handles = Arc::new(Handles { io: io.clone(), path: path.into(), cached, direct });
+        Ok(Self { handles, behind: Mutex::default() })
     }
 
     /// Claims the space now, so that a full disk shows at once and the file stays in one piece.
     pub fn reserve(&self, bytes: u64) -> Result<()> {
-        match rustix::fs::fallocate(&self.cached, FallocateFlags::empty(), 0, bytes) {
+        match rustix::fs::fallocate(&self.handles.cached, FallocateFlags::empty(), 0, bytes) {
             Err(e @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => {
-                Err(Error::io(&self.path, "make room for it", e))
+                Err(Error::io(self.path(), "make room for it", e))
             }
             _ => Ok(()),
         }
     }
 
+    pub fn truncate(&self, bytes: u64) -> Result<()> {
+        self.handles.cached.set_len(bytes).map_err(|e| Error::io(self.path(), "set its size", e))
+    }
+
     /// Whole pages bypass the cache, where they would push out resident rows. For that, `bytes`
     /// must lie at the same place within a page as `offset` does.
     pub fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        self.io.monitor.check()?;
-        let head = (offset.wrapping_neg() as usize % PAGE_BYTES).min(bytes.len());
-        let tail = head + (bytes.len() - head) / PAGE_BYTES * PAGE_BYTES;
-        for (range, whole) in [(0..head, false), (head..tail, true), (tail..bytes.len(), false)] {
-            let (at, part) = (offset + range.start as u64, &bytes[range]);
-            if part.is_empty() {
-                continue;
-            }
-            let aligned = whole && part.as_ptr().addr().is_multiple_of(PAGE_BYTES);
-            let direct = self.direct.as_ref().filter(|_| aligned);
-            match direct.map(|file| self.io.disk.write(file, part, at)) {
-                Some(Err(e)) if Errno::from_io_error(&e) == Some(Errno::INVAL) => None,
-                other => other,
-            }
-            .unwrap_or_else(|| self.io.disk.write(&self.cached, part, at))
-            .map_err(|e| Error::io(&self.path, &format!("write at offset {at}"), e))?;
+        self.handles.write(bytes, offset)
+    }
+
+    /// The same, but the bytes may reach the file, or fail to, as late as `settle` or `sync`.
+    pub(super) fn write_behind(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        let (total, threads) = &mut *self.behind.lock();
+        *total += bytes.len() as u64;
+        if threads.is_none() && *total > BEHIND_FROM_BYTES {
+            *threads = Behind::new(&self.handles);
         }
-        Ok(())
+        threads.as_mut().map_or_else(|| self.write(bytes, offset), |of| of.write(bytes, offset))
+    }
+
+    pub(super) fn settle(&self) -> Result<()> {
+        self.behind.lock().1.as_mut().map_or(Ok(()), Behind::settle)
     }
 
     pub fn sync(&self) -> Result<Stamp> {
-        self.io.disk.sync(&self.cached).map_err(|e| Error::io(&self.path, "sync it", e))?;
+        self.settle()?;
+        let Handles { io, path, cached, .. } = &*self.handles;
+        let _watch = io.monitor.watch(format!("the sync of {}", path.display()));
+        io.disk.sync(cached).map_err(|e| Error::io(path, "sync it", e))?;
         // Small cached pages would keep the file from being mapped in huge ones.
-        let _ = rustix::fs::fadvise(&self.cached, 0, None, Advice::DontNeed);
-        Stamp::of(&self.cached, &self.path)
+        let _ = rustix::fs::fadvise(cached, 0, None, Advice::DontNeed);
+        Stamp::of(cached, path)
     }
 
     pub fn path(&self) -> &Path {
-        &self.path
+        &self.handles.path
     }
 }

@@ -95,9 +95,20 @@ pub fn list(path: &Path) -> Vec<PathBuf> {
 pub fn size(path: &Path) -> u64 {
     match path.symlink_metadata() {
         Ok(meta) if meta.is_dir() => list(path).iter().map(|path| size(path)).sum(),
-        Ok(meta) => meta.len(),
+        // A file with several names counts once in all.
+        Ok(meta) => meta.len() / meta.nlink().max(1),
         Err(_) => 0,
     }
+}
+
+/// How many names a file has.
+pub fn names(path: &Path) -> u64 {
+    path.symlink_metadata().map_or(0, |meta| meta.nlink())
+}
+
+/// Gives a file another name, if its file system can.
+pub fn link(file: &Path, name: &Path) -> bool {
+    fs::hard_link(file, name).is_ok()
 }
 
 pub fn modified(path: &Path) -> Option<std::time::SystemTime> {

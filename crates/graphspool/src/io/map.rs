@@ -37,6 +37,15 @@ impl Mapping {
         }
     }
 
+    /// How many of the first `bytes` are not in memory.
+    pub fn absent_bytes(&self, bytes: usize) -> usize {
+        let (bytes, page) = (bytes.min(self.map.len()), rustix::param::page_size());
+        let mut present = vec![1u8; bytes.div_ceil(page)];
+        // SAFETY: the range is mapped, and `present` has a byte for each of its pages.
+        unsafe { libc::mincore(self.map.as_ptr().cast_mut().cast(), bytes, present.as_mut_ptr()) };
+        page * present.iter().filter(|&&state| state & 1 == 0).count()
+    }
+
     /// Stops holding the pages from `offset` on. They are read again if touched.
     pub fn release_from(&self, offset: usize) {
         let offset = offset.next_multiple_of(super::PAGE_BYTES);

@@ -1,5 +1,6 @@
 //! Every system call on data files.
 
+mod behind;
 mod disk;
 mod file;
 pub mod folder;
@@ -19,12 +20,23 @@ pub use map::Mapping;
 pub use probe::{Rates, measure_reads, measure_writes};
 pub use reader::{Reader, Span};
 pub use slow::{SlowDisk, Speed};
+pub use uring::Uring;
 pub use writer::{BLOCK_BYTES, Checksums, Extent, Stream};
 
 use crate::progress::Monitor;
 
 /// The alignment of buffers and of direct writes.
 pub const PAGE_BYTES: usize = 4096;
+
+/// How often a read or a write is repeated without gaining a byte.
+const MAX_RETRIES: u32 = 16;
+
+/// The pause before a retry. The first few are immediate, and all together take about a second.
+fn back_off(retries: u32) {
+    if retries > 3 {
+        std::thread::sleep(std::time::Duration::from_millis((1 << (retries - 4)).min(128)));
+    }
+}
 
 /// The disk to use, and where work on it is reported and cancelled.
 #[derive(Clone)]

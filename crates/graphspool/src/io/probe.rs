@@ -26,7 +26,7 @@ impl Rates {
     }
 }
 
-/// Reads `file`, which must not be empty, at random for `time` and then in order for `time`.
+/// Reads `file`, which must not be empty, at random for `time` and in order for `time`.
 pub fn measure_reads(io: &Io, file: &Arc<DataFile>, time: Duration) -> Result<Rates> {
     let size = file.stamp()?.bytes;
     let mut reader = Reader::new(io, Reader::ARENA_BYTES);
@@ -36,7 +36,7 @@ pub fn measure_reads(io: &Io, file: &Arc<DataFile>, time: Duration) -> Result<Ra
     let mut spans_per_s = |bytes: u64, in_order: bool| {
         let (started, mut count, places) = (Instant::now(), 0u64, size / bytes);
         let first = random.below(places);
-        let spans = (0..).take_while(|&at| at == 0 || started.elapsed() < time).map(|at| {
+        let spans = (0..).take_while(|&at| at == 0 || started.elapsed() < time / 2).map(|at| {
             let place = if in_order { (first + at) % places } else { random.below(places) };
             Span { offset: place * bytes, bytes: bytes as usize }
         });
@@ -47,8 +47,13 @@ pub fn measure_reads(io: &Io, file: &Arc<DataFile>, time: Duration) -> Result<Ra
         Ok(count as f64 / started.elapsed().as_secs_f64())
     };
     let (small, large) = (size.min(PAGE_BYTES as u64), size.min(1 << 20));
-    let reads_per_s = spans_per_s(small, false)?;
-    Ok(Rates { reads_per_s, bytes_per_s: spans_per_s(large, true)? * large as f64 })
+    // Other work only ever slows a disk down, so the better of two tries is nearer the truth.
+    let mut best = Rates { reads_per_s: 0.0, bytes_per_s: 0.0 };
+    for _ in 0..2 {
+        best.reads_per_s = best.reads_per_s.max(spans_per_s(small, false)?);
+        best.bytes_per_s = best.bytes_per_s.max(spans_per_s(large, true)? * large as f64);
+    }
+    Ok(best)
 }
 
 /// Writes a new file at `path` for `time`, or up to `max_bytes`, and returns bytes a second.

@@ -7,14 +7,11 @@ use std::time::{Duration, Instant};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
-use super::{Completion, DataFile, Io, PAGE_BYTES, Queue, ReadOp};
+use super::{Completion, DataFile, Io, MAX_RETRIES, PAGE_BYTES, Queue, ReadOp, back_off};
 use crate::error::fail;
 use crate::progress::TICK;
 use crate::{Error, Result};
 
-/// How often one read is repeated without gaining a byte.
-const MAX_RETRIES: u32 = 16;
-const STALL: Duration = Duration::from_secs(10);
 /// How long abandoned reads may take before their memory is leaked in place of being freed.
 const SETTLE: Duration = Duration::from_millis(700);
 
@@ -79,6 +76,11 @@ impl Reader {
     /// Reports to, and is cancelled by, another caller from now on.
     pub fn serve(&mut self, io: &Io) {
         self.io = io.clone();
+    }
+
+    /// Keeps at least this much in flight from now on.
+    pub fn widen(&mut self, arena_bytes: usize) {
+        self.arena_bytes = self.arena_bytes.max(arena_bytes);
     }
 
     /// The longest span that leaves room for enough others in flight.
@@ -161,7 +163,8 @@ impl Reader {
         spans: &mut std::iter::Peekable<impl Iterator<Item = Span>>,
         sink: &mut impl FnMut(Span, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let mut last_sign = Instant::now();
+        // Since the first tick without a result.
+        let mut watch = None;
         loop {
             self.io.monitor.check()?;
             while let Some(bytes) = spans.peek().and_then(|&span| lane.try_start(span)) {
@@ -173,13 +176,11 @@ impl Reader {
                 return Ok(());
             };
             if lane.reap()? > 0 {
-                last_sign = Instant::now();
-            } else if last_sign.elapsed() > STALL {
-                last_sign = Instant::now();
-                self.io.monitor.warn(format!(
-                    "{}: the read at offset {oldest} has stalled. Still waiting; check the disk.",
-                    lane.file.path().display()
-                ));
+                watch = None;
+            } else {
+                let what =
+                    || format!("the read of {} at offset {oldest}", lane.file.path().display());
+                watch.get_or_insert_with(|| self.io.monitor.watch(what()));
             }
             while let Some(done) = lane.pending.front().filter(|pending| pending.is_done()) {
                 // SAFETY: the range is inside the arena, and its read has completed.
@@ -288,6 +289,7 @@ impl Lane {
             let action = format!("read at offset {}", pending.span.offset);
             return Err(Error::io(file.path(), &action, cause));
         }
+        back_off(pending.retries);
         Ok(())
     }
 }

@@ -28,6 +28,12 @@ impl Uring {
     }
 }
 
+impl AsRawFd for Uring {
+    fn as_raw_fd(&self) -> std::os::fd::RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
 impl Queue for Uring {
     fn depth(&self) -> usize {
         DEPTH as usize

@@ -88,7 +88,7 @@ impl Stream {
             self.waiting.end += part.len();
             bytes = rest;
             if self.waiting.end == self.buffer.len() {
-                self.flush(file)?;
+                self.pass_on(file)?;
             }
         }
         Ok(())
@@ -96,11 +96,18 @@ impl Stream {
 
     /// Writes what is waiting, and returns all that has been written.
     pub fn flush(&mut self, file: &OutputFile) -> Result<&Extent> {
+        self.pass_on(file)?;
+        file.settle()?;
+        Ok(&self.written)
+    }
+
+    /// Starts writing what is waiting.
+    pub fn pass_on(&mut self, file: &OutputFile) -> Result<()> {
         let bytes = &self.buffer[self.waiting.clone()];
-        file.write(bytes, self.written.end())?;
+        file.write_behind(bytes, self.written.end())?;
         self.written.extend(bytes);
         let start = self.written.end() as usize % PAGE_BYTES;
         self.waiting = start..start;
-        Ok(&self.written)
+        Ok(())
     }
 }

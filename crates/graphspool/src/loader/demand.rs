@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::error::{fail, show_bytes};
-use crate::fetch::Table;
+use crate::fetch::{Place, Table};
 use crate::io::{Io, Reader};
 use crate::memory::Pool;
 use crate::sample::{Array, Lookup, Subgraphs, Ticket, Workspace};
@@ -16,6 +16,9 @@ const LEAST_ARENA_BYTES: u64 = 256 << 10;
 const LEAST_SWEEP_BYTES: u64 = 512 << 10;
 const MAX_SWEEP_BYTES: u64 = 64 << 20;
 const MAX_SAMPLERS: usize = 16;
+
+/// What is resident of each table, now or once a hot file is filled.
+pub type PlaceOf<'a> = &'a dyn Fn(&Table) -> Place;
 
 /// The bytes of one batch.
 #[derive(Clone, Copy, Default, Serialize)]
@@ -120,6 +123,8 @@ pub struct Demand {
     pub lookups: Vec<Lookup>,
     /// For each lookup in a file, the distinct rows of the largest trial batch.
     trial: Vec<Vec<u64>>,
+    /// For each array of the topology on disk, the positions that it chose, ascending.
+    pub trial_edges: Vec<Vec<u64>>,
     /// With nothing resident.
     pub sizes: Sizes,
     pub sample_s: f64,
@@ -131,11 +136,14 @@ impl Demand {
         let (mut space, pool) = (Workspace::new(io), Pool::default());
         let (mut sizes, mut trial, mut sample_s) =
             (Sizes::default(), vec![Vec::new(); lookups.len()], f64::MAX);
+        let mut trial_edges = vec![Vec::new(); source.paged().0.len()];
         for index in source.trial_batches() {
+            space.pager.record = Some(Vec::new());
             let (ticket, started) =
                 (Ticket { seed: 0, epoch: 0, index, positions: None }, Instant::now());
             let arrays = source.sample(&ticket, &mut space, &pool)?;
-            sample_s = sample_s.min(started.elapsed().as_secs_f64());
+            sample_s =
+                sample_s.min((started.elapsed().as_secs_f64() - space.pager.waited_s).max(0.0));
             let mut found = Sizes { workspace: space.bytes(), ..Sizes::default() };
             found.structure = arrays.iter().map(|array| array.data.len() as u64).sum();
             for lookup in &lookups {
@@ -145,6 +153,11 @@ impl Demand {
             }
             if found.rows + found.structure > sizes.rows + sizes.structure {
                 sizes = found;
+                trial_edges.iter_mut().for_each(Vec::clear);
+                for (array, positions) in space.pager.record.take().unwrap_or_default() {
+                    trial_edges[array].extend(positions);
+                }
+                trial_edges.iter_mut().for_each(|positions| positions.sort_unstable());
                 for (lookup, rows) in
                     lookups.iter().zip(&mut trial).filter(|(of, _)| of.table.file().is_some())
                 {
@@ -156,7 +169,8 @@ impl Demand {
         }
         // Other batches will be a little larger.
         sizes.rows += sizes.rows / 32;
-        let mut demand = Self { source, lookups, trial, sizes, sample_s: sample_s.min(1e3) };
+        let mut demand =
+            Self { source, lookups, trial, trial_edges, sizes, sample_s: sample_s.min(1e3) };
         demand.sizes = demand.sizes_with(&demand.misses(|_, _| 0));
         Ok(demand)
     }
@@ -174,10 +188,9 @@ impl Demand {
         Sizes { cold: bytes.sum(), ..self.sizes }
     }
 
-    /// The same as things are placed now.
-    pub fn misses_now(&self) -> Vec<u64> {
+    pub fn misses_with(&self, place_of: PlaceOf) -> Vec<u64> {
         self.misses(|table, rows| {
-            let place = table.place();
+            let place = place_of(table);
             rows.iter().filter(|&&row| place.row(row, 0).is_some()).count()
         })
     }
@@ -185,7 +198,11 @@ impl Demand {
     /// The tables in files that it reads, with what their rows stand for.
     pub fn columns(&self) -> Vec<(Arc<Table>, Option<crate::sample::Space>)> {
         let looked_up = self.lookups.iter().map(|of| (of.table.clone(), of.space));
-        let all = looked_up.chain(self.source.seed_tables().into_iter().map(|table| (table, None)));
+        let paged =
+            self.source.paged().0.iter().map(|of| (of.array.blocks.clone(), Some(of.space)));
+        let all = looked_up
+            .chain(paged)
+            .chain(self.source.seed_tables().into_iter().map(|table| (table, None)));
         all.filter(|(table, _)| table.file().is_some()).collect()
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::pressure::Pressure;
 use super::residency::Residency;
 use crate::Result;
 use crate::error::Kind;
@@ -15,7 +16,7 @@ use crate::io::folder::{self, Volume};
 use crate::io::{
     Backend, DataFile, Disk, Io, Rates, SlowDisk, Speed, SystemDisk, measure_reads, measure_writes,
 };
-use crate::memory::{Pool, default_budget};
+use crate::memory::{Pool, Room, default_budget};
 use crate::store::{Scratch, fingerprint};
 use crate::sync::Mutex;
 
@@ -33,6 +34,10 @@ pub struct Options {
     pub io: Backend,
     /// Keeps at most this share of each column's rows in memory.
     pub hot_fraction: Option<f64>,
+    /// For tests and benchmarks, in place of the budget's choice.
+    pub paged_topology: Option<bool>,
+    /// For tests, a folder that stands for `/` where the kernel reports on memory.
+    pub system_root: Option<PathBuf>,
     pub slow_disk: Option<Speed>,
 }
 
@@ -43,6 +48,7 @@ pub struct Engine {
     pub(super) options: Options,
     pub(super) pool: Pool,
     pub(super) residency: Mutex<Residency>,
+    pub(super) pressure: Mutex<Pressure>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -64,6 +70,7 @@ impl Engine {
             options,
             pool: Pool::default(),
             residency: Mutex::default(),
+            pressure: Mutex::default(),
         }
     }
 
@@ -71,6 +78,10 @@ impl Engine {
     pub fn threads(&self, ranks: u64) -> usize {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         self.options.threads.unwrap_or_else(|| cores() / ranks as usize).max(1)
+    }
+
+    pub(super) fn room(&self) -> Room {
+        Room::under(self.options.system_root.as_deref().unwrap_or(Path::new("/")))
     }
 
     /// How fast the disk under `table`, which has a file, reads.

@@ -10,15 +10,21 @@ use serde_json::{Value, json};
 use super::demand::{Demand, spare_bytes, topology_bytes};
 use super::draft::{Draft, Fetch, Pack};
 use super::pipeline::Job;
-use super::planner::{Costs, Schedule};
-use super::residency::Lease;
+use super::planner::Costs;
+use super::residency::{Lease, NO_PASSENGER, Passenger};
+use super::schedule::Schedule;
 use super::window::Window;
 use super::{Engine, Epoch, Pass, Plan, Replay, Stats};
 use crate::Result;
+use crate::error::Kind;
+use crate::fetch::{HotJob, Place, Table};
 use crate::io::Io;
+use crate::io::folder::Staging;
+use crate::memory::{Bytes, Later};
 use crate::progress::TICK;
-use crate::sample::{Array, Lookup, Subgraphs, Ticket, Workspace};
+use crate::sample::{Array, Batches, EdgePacks, Lookup, Subgraphs, Ticket, Workspace};
 use crate::spool;
+use crate::store::Entry;
 use crate::sync::Mutex;
 
 pub struct Core {
@@ -34,8 +40,11 @@ pub struct Loader {
     core: Arc<Core>,
     /// Where windows report. They outlive passes, and the calls that start those.
     io: Io,
-    schedule: Mutex<Option<Arc<Mutex<Schedule>>>>,
+    schedule: Arc<Kept>,
 }
+
+/// The schedule of the latest pass, which the next may go on with.
+type Kept = Mutex<Option<Arc<Mutex<Schedule>>>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -55,8 +64,19 @@ impl Core {
         window: Option<(Arc<Window>, u64)>,
         space: &mut Workspace,
     ) -> Result<Draft> {
+        // Whoever holds the lock is arranging things already.
+        if let Some(mut residency) = self.engine.residency.try_lock() {
+            residency.watch(&self.engine, space.reader.io())?;
+        }
         let pool = &self.engine.pool;
-        let arrays = self.demand.source.sample(ticket, space, pool)?;
+        space.pager.script = match &window {
+            Some((window, step)) => window.script(&space.reader.io().monitor, *step)?,
+            None => None,
+        };
+        let arrays = self.demand.source.sample(ticket, space, pool);
+        // A thread that waits for its next batch must not keep a window's files open.
+        space.pager.script = None;
+        let arrays = arrays?;
         let fetch = |(lookup, Lookup { key, table, rows: name, .. }): (usize, &Lookup)| {
             let (place, pack) = match window.clone() {
                 Some((window, step)) => {
@@ -91,7 +111,7 @@ impl Loader {
         )?;
         engine.residency(io)?.register(&demand);
         let core = Arc::new(Core { engine, demand, plan, epochs, stats: Arc::default() });
-        Ok(Self { core, io: io.branch(), schedule: Mutex::default() })
+        Ok(Self { core, io: io.branch(), schedule: Arc::default() })
     }
 
     pub fn io(&self) -> &Io {
@@ -106,32 +126,76 @@ impl Loader {
         self.core.stats.lock().clone()
     }
 
-    fn admit(&self, io: &Io, pass: &Pass) -> Result<Arc<Lease>> {
+    fn admit(&self, io: &Io, pass: &Pass, passenger: Passenger) -> Result<Arc<Lease>> {
         let Core { engine, demand, stats, .. } = &*self.core;
         let started = Instant::now();
-        let lease = engine.residency(io)?.admit(engine, io, demand, pass.shard.local_ranks);
+        let lease =
+            engine.residency(io)?.admit(engine, io, (demand, pass.shard.local_ranks), passenger);
         stats.lock().wait.prepare += started.elapsed().as_secs_f64();
         lease
+    }
+
+    /// If a hot file must be filled first, the same sweep packs the first window.
+    fn admit_and_pack(&self, io: &Io, pass: &Arc<Pass>) -> Result<Arc<Lease>> {
+        let (rows, early) = (Arc::new(Later::default()), std::cell::OnceCell::new());
+        let passenger = |depths, hot: &HotJob| {
+            let (ranking, rows) = (Some(hot.ranking.clone()), Bytes::new(rows.clone()));
+            let planned = Place::Hot { ranking, rows, count: hot.held };
+            let place_of = |table: &Table| {
+                if std::ptr::eq(table, &**hot.table) { planned.clone() } else { table.place() }
+            };
+            let is_read =
+                self.core.demand.lookups.iter().any(|of| Arc::ptr_eq(&of.table, hot.table));
+            if !is_read || !pass.is_regular() {
+                return Ok(None);
+            }
+            let schedule = Schedule::new(io, &self.core, pass, (depths, &place_of))?;
+            let Some(mut schedule) = schedule else { return Ok(None) };
+            *self.schedule.lock() = None;
+            let tiers = schedule.begin_with(io, hot)?;
+            let _ = early.set((schedule, hot.table.clone()));
+            Ok(tiers)
+        };
+        let lease = self.admit(io, pass, &passenger)?;
+        if let Some((schedule, table)) = early.into_inner()
+            && let Place::Hot { rows: mapped, .. } = table.place()
+        {
+            rows.fill(mapped);
+            *self.schedule.lock() = Some(Arc::new(schedule.into()));
+        }
+        Ok(lease)
     }
 
     /// `io` serves the preparation. The pass itself reports to the loader's own.
     pub fn start(&self, io: &Io, pass: Pass) -> Result<Epoch> {
         let (core, pass) = (self.core.clone(), Arc::new(pass));
-        let lease = self.admit(io, &pass)?;
+        let lease = self.admit_and_pack(io, &pass)?;
         let batches = core.demand.source.batches();
-        let schedule = if !pass.is_regular() && pass.rounds(batches) <= 1 {
-            None
-        } else {
-            let mut kept = self.schedule.lock();
-            if !kept.as_ref().is_some_and(|schedule| schedule.lock().continues(&pass)) {
-                *kept = None;
-                *kept = Schedule::new(io, &core, &lease, &pass)?
-                    .map(|schedule| Arc::new(schedule.into()));
+        let (kept, plan_for) = (self.schedule.clone(), (core.clone(), lease.clone(), pass.clone()));
+        let plan = move |io: &Io| {
+            let (core, lease, pass) = &plan_for;
+            if !pass.is_regular() && pass.rounds(batches) <= 1 {
+                return Ok(None);
             }
-            kept.clone()
+            let mut kept = kept.lock();
+            if !kept.as_ref().is_some_and(|schedule| schedule.lock().continues(pass)) {
+                *kept = None;
+                *kept = Schedule::new(io, core, pass, (lease.depths, &Table::place))?
+                    .map(|new| Arc::new(new.into()));
+            }
+            Ok::<_, crate::Error>(kept.clone())
         };
-        let rounds = pass.rounds(batches);
+        let (mut schedule, io) = (plan(io)?, self.io.clone());
+        let (rounds, mut squeezes) = (pass.rounds(batches), core.engine.pressure.lock().squeezes);
         let jobs = pass.tickets(batches).map(move |(step, ticket)| {
+            // A window leaves out rows that were resident, and those may have been given up.
+            let now = core.engine.pressure.lock().squeezes;
+            if now != squeezes
+                && let Some(_arranged) = core.engine.residency.try_lock()
+            {
+                (squeezes, schedule) = (now, None);
+                schedule = plan(&io).unwrap_or_default();
+            }
             let window =
                 schedule.as_ref().and_then(|schedule| schedule.lock().window(ticket.epoch, step));
             let (core, window) =
@@ -149,18 +213,31 @@ impl Loader {
 
     /// The split of the budget and the planner's forecast. It prepares what a pass would.
     pub fn explain(&self, io: &Io, pass: &Pass) -> Result<Value> {
-        let (core, lease) = (&self.core, self.admit(io, pass)?);
+        let (core, lease) = (&self.core, self.admit(io, pass, NO_PASSENGER)?);
         let rounds = pass.rounds(core.demand.source.batches());
-        let forecast = Costs::new(io, core, &lease, pass.shard)?.forecast(core, rounds.max(1));
+        let forecast = Costs::new(io, core, pass.shard, (lease.depths, &Table::place))?
+            .forecast(core, rounds.max(1));
         let column = |(Lookup { key, table, .. }, misses): (&Lookup, u64)| {
             let resident = table.place().resident_rows(table.rows());
             json!({"key": key, "rows": table.rows(), "resident_rows": resident, "misses": misses})
         };
-        let columns: Vec<Value> =
-            core.demand.lookups.iter().zip(core.demand.misses_now()).map(column).collect();
-        Ok(
-            json!({"split": lease.split, "threads": lease.depths.threads, "columns": columns, "forecast": forecast}),
-        )
+        let columns: Vec<Value> = core
+            .demand
+            .lookups
+            .iter()
+            .zip(core.demand.misses_with(&Table::place))
+            .map(column)
+            .collect();
+        let paged = core.demand.source.paged().0.iter().map(|of| &of.array.blocks);
+        let (held, bytes) = paged
+            .fold((0, 0), |(held, bytes), of| (held + of.resident_bytes(), bytes + of.bytes()));
+        Ok(json!({
+            "split": lease.split,
+            "threads": lease.depths.threads,
+            "columns": columns,
+            "paged": {"bytes": bytes, "resident_bytes": held},
+            "forecast": forecast,
+        }))
     }
 
     /// Writes the batches of `passes`, one for each epoch, to a spool.
@@ -190,22 +267,53 @@ impl Loader {
         let each = demand.sizes.workspace + 3 * demand.sizes.structure;
         let threads = threads.min((free / 4 / each.max(1)).max(1) as usize);
         let ranks = options.parts.min(8) as u64;
+        let tickets: Vec<Ticket> = tickets.map(|(_, ticket)| ticket).collect();
+        let batches = Batches { source: &*demand.source, tickets: &tickets, threads, edges: None };
+        let working_bytes = free.saturating_sub(threads as u64 * each).max(1 << 20);
+        Staging::refuse_existing(&options.path)?;
+        let edges = self.pack_edges(io, batches, working_bytes)?;
         let order = spool::Order {
-            source: &*demand.source,
-            tickets: tickets.map(|(_, ticket)| ticket).collect(),
+            batches: Batches { edges: edges.as_ref().map(|(packs, _)| packs), ..batches },
             epochs: options.epochs,
             parts: options.parts,
             packed,
             embedded,
             layout: options.layout,
-            threads,
-            working_bytes: free.saturating_sub(threads as u64 * each).max(1 << 20),
+            working_bytes,
             hot_room: &|largest| {
                 Replay::share(engine, largest, ranks).map_or(0, |(_, room)| room - room / 64)
             },
             max_bytes: options.max_bytes,
         };
         spool::write(io, &options.path, &order)
+    }
+
+    /// A spool samples each batch twice, so the edges that are on disk are packed for both times.
+    fn pack_edges(
+        &self,
+        io: &Io,
+        batches: Batches,
+        memory_bytes: u64,
+    ) -> Result<Option<(EdgePacks, Entry)>> {
+        let (engine, arrays) = (&self.core.engine, batches.source.paged().0);
+        if arrays.is_empty() {
+            return Ok(None);
+        }
+        for table in arrays.iter().map(|of| &of.array.elements).filter(|of| of.file().is_some()) {
+            table.set_rates(engine.rates(io, table)?);
+        }
+        let packed = engine.scratch.temporary(io).and_then(|entry| {
+            let (places, room) =
+                (vec![Place::Cold; arrays.len()], (entry.path(), memory_bytes.min(1 << 30) / 2));
+            Ok((EdgePacks::write(io, batches, places.into(), room)?.0, entry))
+        });
+        match packed {
+            Err(e) if e.kind != Kind::Cancelled => {
+                io.monitor.warn(format!("{e} Until then, edges are read batch by batch."));
+                Ok(None)
+            }
+            packed => packed.map(Some),
+        }
     }
 }
 

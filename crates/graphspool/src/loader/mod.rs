@@ -7,10 +7,15 @@ mod live;
 mod pass;
 mod pipeline;
 mod planner;
+mod pressure;
 mod replay;
 mod residency;
+mod schedule;
+mod shares;
+mod spare;
 mod stats;
 mod tier;
+mod topology;
 mod window;
 
 pub use engine::{Engine, Options};

@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::demand::{Depths, Sizes, spare_bytes};
 use super::draft::{Draft, Fetch, Pack};
 use super::pipeline::Job;
+use super::pressure::Held;
 use super::{DeviceTier, Engine, Epoch, Pass, Stats};
 use crate::Result;
 use crate::fetch::{Place, Table, share_out};
@@ -15,13 +16,18 @@ use crate::spool::{Column, Largest, Manifest, Spool};
 use crate::sync::Mutex;
 
 pub struct Replay {
-    engine: Arc<Engine>,
-    spool: Arc<Spool>,
+    hot: Arc<HotRows>,
     io: Io,
     stats: Arc<Mutex<Stats>>,
-    /// Keeps two passes from placing the hot rows at once.
-    placing: Mutex<()>,
     pub tiers: Arc<Vec<DeviceTier>>,
+}
+
+/// The spool's hot files, as far as they are resident.
+struct HotRows {
+    engine: Arc<Engine>,
+    spool: Arc<Spool>,
+    /// Its lock keeps two passes from placing them at once.
+    tables: Mutex<Vec<Arc<Table>>>,
 }
 
 fn sizes(largest: Largest) -> Sizes {
@@ -37,14 +43,9 @@ fn sizes(largest: Largest) -> Sizes {
 impl Replay {
     pub fn new(io: &Io, engine: Arc<Engine>, spool: Arc<Spool>, tier_bytes: u64) -> Result<Self> {
         Self::share(&engine, spool.manifest.largest, 1)?;
-        Ok(Self {
-            tiers: DeviceTier::of_spool(io, &spool, tier_bytes)?.into(),
-            engine,
-            spool,
-            io: io.branch(),
-            stats: Arc::default(),
-            placing: Mutex::default(),
-        })
+        let tiers = DeviceTier::of_spool(io, &spool, tier_bytes)?.into();
+        let hot = Arc::new(HotRows { engine, spool, tables: Mutex::default() });
+        Ok(Self { hot, io: io.branch(), stats: Arc::default(), tiers })
     }
 
     /// The pipeline for such batches on each of `ranks` processes, and the bytes left for hot rows.
@@ -55,24 +56,6 @@ impl Replay {
         Ok((depths, engine.memory_bytes.saturating_sub(ranks * sizes.flight_bytes(&depths))))
     }
 
-    /// Hot rows that the budget cannot hold are staged like a pack's, which leaves room for fewer.
-    fn largest(&self, ranks: u64) -> Result<Largest> {
-        let Manifest { largest: written, columns, .. } = &self.spool.manifest;
-        let width = |of: &Column| (of.hot.bytes() / of.hot.rows().max(1)) as usize;
-        let offers: Vec<_> = columns.iter().map(|of| (&of.tiers[..], width(of))).collect();
-        (0..8).try_fold(*written, |largest, _| {
-            let counts = share_out(&offers, Self::share(&self.engine, largest, ranks)?.1);
-            let mut bytes = written.pack_bytes as f64;
-            for (&(tiers, width), mut held) in offers.iter().zip(counts) {
-                for tier in tiers {
-                    bytes += tier.rows.saturating_sub(held) as f64 * tier.score * width as f64;
-                    held = held.saturating_sub(tier.rows);
-                }
-            }
-            Ok(Largest { pack_bytes: written.rows_bytes.min(bytes as u64), ..largest })
-        })
-    }
-
     pub fn io(&self) -> &Io {
         &self.io
     }
@@ -81,46 +64,86 @@ impl Replay {
         self.stats.lock().clone()
     }
 
-    /// Maps as much of each hot file as the budget holds. The rest of it is read as cold rows are.
-    fn place(&self, io: &Io, room: u64) -> Result<Vec<Arc<Table>>> {
-        let (_alone, columns) = (self.placing.lock(), &self.spool.manifest.columns);
-        let table = |column: &Column| self.spool.catalog.table(io, &column.hot);
-        let tables = columns.iter().map(table).collect::<Result<Vec<_>>>()?;
-        let offers: Vec<_> = columns
-            .iter()
-            .zip(&tables)
-            .map(|(of, table)| (&of.tiers[..], table.row_bytes))
-            .collect();
-        for (table, count) in
-            tables.iter().zip(share_out(&offers, room)).filter(|(table, _)| table.bytes() > 0)
-        {
-            let share = self.engine.options.hot_fraction.unwrap_or(1.0);
-            let count = count.min((table.rows() as f64 * share) as u64);
-            let rows = table.map(io, &self.engine.scratch)?;
-            table.mapped().expect("mapped above").hold(io, count * table.row_bytes as u64)?;
-            table.set_place(Place::Hot { ranking: None, rows, count });
-            // Reads of single rows are not checked, so these are now, once.
-            if count < table.rows() && self.stats.lock().batches == 0 {
-                let task = io.monitor.task(format!("checking {}", table.label), table.bytes(), "B");
-                table.read_checked(&mut crate::io::Reader::new(io, 1 << 20), &task, |_| Ok(()))?;
+    pub fn start(&self, io: &Io, pass: Pass) -> Result<Epoch> {
+        let (started, hot, ranks) = (Instant::now(), self.hot.clone(), pass.shard.local_ranks);
+        let (engine, mut placed) = (&self.hot.engine, self.hot.tables.lock());
+        engine.pressure.lock().review(engine);
+        let depths = hot.arrange(io, &mut placed, ranks)?;
+        let tables = Arc::new((placed.clone(), self.tiers.clone()));
+        drop(placed);
+        self.stats.lock().wait.prepare += started.elapsed().as_secs_f64();
+        let jobs = Arc::new(pass).tickets(hot.spool.manifest.batches).map(move |(_, ticket)| {
+            let (hot, tables) = (hot.clone(), tables.clone());
+            Box::new(move |space: &mut Workspace| {
+                hot.watch(space.reader.io(), ranks)?;
+                draft(&hot.spool, &tables, &ticket, space, &hot.engine.pool)
+            }) as Job
+        });
+        Epoch::start(&self.io, (depths, &engine.pool), jobs, self.stats.clone(), Arc::new(()))
+    }
+}
+
+impl HotRows {
+    /// The largest batch, its pipeline, and how many rows of each hot file fit beside that. Those
+    /// that do not are staged like a pack's, which leaves room for fewer still.
+    fn divide(&self, ranks: u64) -> Result<(Largest, Depths, Vec<u64>)> {
+        let (engine, Manifest { largest: written, columns, .. }) =
+            (&*self.engine, &self.spool.manifest);
+        let lost = engine.memory_bytes - engine.pressure.lock().memory_bytes(engine);
+        let width = |of: &Column| (of.hot.bytes() / of.hot.rows().max(1)) as usize;
+        let offers: Vec<_> = columns.iter().map(|of| (&of.tiers[..], width(of))).collect();
+        let share = |largest| {
+            let (depths, room) = Replay::share(engine, largest, ranks)?;
+            Ok::<_, crate::Error>((largest, depths, share_out(&offers, room.saturating_sub(lost))))
+        };
+        (0..8).try_fold(share(*written)?, |(largest, depths, counts), _| {
+            let mut bytes = written.pack_bytes as f64;
+            for (&(tiers, width), mut held) in offers.iter().zip(counts.iter().copied()) {
+                for tier in tiers {
+                    bytes += tier.rows.saturating_sub(held) as f64 * tier.score * width as f64;
+                    held = held.saturating_sub(tier.rows);
+                }
             }
-        }
-        Ok(tables)
+            let pack_bytes = written.rows_bytes.min(bytes as u64);
+            // A shortage is no reason to refuse what the budget itself allows.
+            share(Largest { pack_bytes, ..largest })
+                .or_else(|e| if lost > 0 { Ok((largest, depths, counts)) } else { Err(e) })
+        })
     }
 
-    pub fn start(&self, io: &Io, pass: Pass) -> Result<Epoch> {
-        let (started, largest) = (Instant::now(), self.largest(pass.shard.local_ranks)?);
-        let (depths, room) = Self::share(&self.engine, largest, pass.shard.local_ranks)?;
-        let tables = Arc::new((self.place(io, room)?, self.tiers.clone()));
-        let (spool, pool) = (self.spool.clone(), self.engine.pool.clone());
-        pool.set_limit(sizes(largest).buffer_bytes(&depths));
-        self.stats.lock().wait.prepare += started.elapsed().as_secs_f64();
-        let jobs = Arc::new(pass).tickets(spool.manifest.batches).map(move |(_, ticket)| {
-            let (spool, tables, pool) = (spool.clone(), tables.clone(), pool.clone());
-            Box::new(move |space: &mut Workspace| draft(&spool, &tables, &ticket, space, &pool))
-                as Job
-        });
-        Epoch::start(&self.io, (depths, &self.engine.pool), jobs, self.stats.clone(), Arc::new(()))
+    /// Maps as much of each hot file as the budget holds. The rest of it is read as cold rows are.
+    fn arrange(&self, io: &Io, tables: &mut Vec<Arc<Table>>, ranks: u64) -> Result<Depths> {
+        let (engine, Spool { catalog, manifest, .. }) = (&*self.engine, &*self.spool);
+        let (largest, depths, counts) = self.divide(ranks)?;
+        *tables =
+            manifest.columns.iter().map(|of| catalog.table(io, &of.hot)).collect::<Result<_>>()?;
+        for (table, count) in tables.iter().zip(counts).filter(|(table, _)| table.bytes() > 0) {
+            let share = engine.options.hot_fraction.unwrap_or(1.0);
+            let count = count.min((table.rows() as f64 * share) as u64);
+            let rows = table.map(io, &engine.scratch)?;
+            table.mapped().expect("mapped above").hold(io, count * table.row_bytes as u64)?;
+            table.set_place(Place::Hot { ranking: None, rows, count });
+            if count < table.rows() {
+                engine.pressure.lock().warn_if_short(engine, io);
+                // Reads of single rows are not checked, so these are now, once.
+                catalog.check(io, table)?;
+            }
+        }
+        let (pool_bytes, flight_bytes) =
+            (sizes(largest).buffer_bytes(&depths), sizes(largest).flight_bytes(&depths));
+        engine.pool.set_limit(pool_bytes);
+        let resident: u64 = tables.iter().map(|table| table.resident_bytes()).sum();
+        let (bytes, working_bytes) =
+            (resident + ranks * flight_bytes, ranks * (flight_bytes - pool_bytes));
+        engine.pressure.lock().held = Held { bytes, working_bytes, ranks };
+        Ok(depths)
+    }
+
+    fn watch(&self, io: &Io, ranks: u64) -> Result<()> {
+        let Some(mut tables) = self.tables.try_lock() else { return Ok(()) };
+        let mapped = || tables.iter().filter_map(|table| table.mapped()).collect();
+        let must_change = self.engine.pressure.lock().check(&self.engine, mapped);
+        if must_change { self.arrange(io, &mut tables, ranks).map(drop) } else { Ok(()) }
     }
 }
 

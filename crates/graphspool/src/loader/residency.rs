@@ -7,24 +7,29 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::Engine;
-use super::demand::{Demand, Depths, Sizes, spare_bytes, topology_bytes};
+use super::demand::{Demand, Depths, spare_bytes, topology_bytes};
+use super::pressure::Held;
+use super::shares::{Column, Flights, choose_whole};
 use crate::Result;
 use crate::error::Kind;
-use crate::fetch::{HotFile, Place, Ranking, Table, share_out};
-use crate::io::Io;
+use crate::fetch::{HotFile, HotJob, Place, Ranking, Resident, Table};
+use crate::io::{Extent, Io};
 use crate::sample::Space;
 use crate::store::fingerprint;
 
-/// A row this narrow is hardly larger than its rank, so its column is resident whole or not at all.
-const NARROW_BYTES: usize = 8;
 /// After this long without a batch, other file traffic may have evicted what was resident.
 const IDLE: Duration = Duration::from_secs(5);
+
+/// Is offered the sweep that fills the largest hot file, once all else is in place.
+pub type Passenger<'a> = &'a dyn Fn(Depths, &HotJob) -> Result<Option<Vec<Extent>>>;
+pub const NO_PASSENGER: Passenger = &|_, _| Ok(None);
 
 /// Held by a running pipeline, whose buffers count for as long as it is.
 pub struct Lease {
     demand: Arc<Demand>,
     pub depths: Depths,
     pub split: Split,
+    ranks: u64,
     last_use: Arc<crate::sync::Mutex<Instant>>,
 }
 
@@ -33,6 +38,8 @@ impl Drop for Lease {
         *self.last_use.lock() = Instant::now();
     }
 }
+
+type Share<'a> = &'a dyn Fn(&HotJob) -> Result<Option<Vec<Extent>>>;
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Split {
@@ -50,6 +57,8 @@ pub struct Residency {
     hot_files: HashMap<String, HotFile>,
     /// Once scratch has refused a column, no more is asked of it for that one.
     refused: Vec<String>,
+    /// What the budget has beyond the least that the pipelines need.
+    spare_bytes: u64,
     last_use: Arc<crate::sync::Mutex<Instant>>,
 }
 
@@ -63,73 +72,8 @@ impl Default for Residency {
             rankings,
             hot_files,
             refused,
+            spare_bytes: 0,
             last_use: Arc::new(Instant::now().into()),
-        }
-    }
-}
-
-/// A column, and how many of its rows are to be resident.
-#[derive(Clone)]
-struct Column {
-    table: Arc<Table>,
-    space: Option<Space>,
-    ranking: Option<Arc<Ranking>>,
-    count: u64,
-}
-
-impl Column {
-    fn is_whole(&self) -> bool {
-        self.count == self.table.rows()
-    }
-
-    fn hits(&self, rows: &[u64]) -> usize {
-        match &self.ranking {
-            _ if self.is_whole() => rows.len(),
-            Some(ranking) => {
-                let ranks = ranking.ranks();
-                rows.iter().filter(|&&row| u64::from(ranks[row as usize]) < self.count).count()
-            }
-            None => 0,
-        }
-    }
-}
-
-/// The pipelines that the budget must hold, on each of `ranks` processes.
-struct Flights<'a> {
-    demands: Vec<(&'a Demand, Depths)>,
-    ranks: u64,
-}
-
-impl Flights<'_> {
-    fn sizes(&self, columns: &[Column]) -> impl Iterator<Item = (Sizes, Depths)> {
-        let hits = |table: &Arc<Table>, rows: &[u64]| {
-            columns.iter().find(|of| Arc::ptr_eq(&of.table, table)).map_or(0, |of| of.hits(rows))
-        };
-        self.demands.iter().map(move |(demand, depths)| {
-            let sizes = demand.sizes_with(&demand.misses(hits));
-            (sizes, depths.staging(sizes))
-        })
-    }
-
-    fn bytes(&self, columns: &[Column]) -> u64 {
-        self.ranks
-            * self.sizes(columns).map(|(sizes, depths)| sizes.flight_bytes(&depths)).sum::<u64>()
-    }
-
-    /// Shares `room` between these pipelines and the ranked columns. More hot rows mean fewer
-    /// staged ones, so each round has a little more to give than the last.
-    fn fill(&self, columns: &mut [Column], room: u64, fraction: f64) {
-        for _ in 0..4 {
-            let left = room.saturating_sub(self.bytes(columns));
-            let mut ranked: Vec<&mut Column> =
-                columns.iter_mut().filter(|of| of.ranking.is_some()).collect();
-            let offers = ranked
-                .iter()
-                .filter_map(|of| Some((&of.ranking.as_ref()?.tiers[..], of.table.row_bytes)));
-            let counts = share_out(&offers.collect::<Vec<_>>(), left);
-            for (column, count) in ranked.iter_mut().zip(counts) {
-                column.count = count.min((column.table.rows() as f64 * fraction) as u64);
-            }
         }
     }
 }
@@ -145,38 +89,65 @@ impl Residency {
         &mut self,
         engine: &Engine,
         io: &Io,
-        demand: &Arc<Demand>,
-        ranks: u64,
+        (demand, ranks): (&Arc<Demand>, u64),
+        passenger: Passenger,
     ) -> Result<Arc<Lease>> {
         let live: Vec<Arc<Demand>> = self.demands.iter().filter_map(Weak::upgrade).collect();
         self.leases.retain(|lease| lease.strong_count() > 0);
         let running: Vec<Arc<Lease>> = self.leases.iter().filter_map(Weak::upgrade).collect();
-        let (memory_bytes, topology_bytes) =
-            (engine.memory_bytes, topology_bytes(live.iter().map(|d| &**d)));
         let mut demands: Vec<_> =
             running.iter().map(|lease| (&*lease.demand, lease.depths)).collect();
         let others: u64 = demands.iter().map(|(of, _)| of.sizes.least_bytes()).sum();
         let spare = spare_bytes(
-            memory_bytes,
-            topology_bytes,
+            engine.memory_bytes,
+            topology_bytes(live.iter().map(|d| &**d)),
             ranks * (others + demand.sizes.least_bytes()),
         )?;
-        let depths_of = |of: &Demand| Depths::new(of.sizes, spare / ranks, engine.threads(ranks));
-        demands.push((demand, depths_of(demand)));
-        let flights = Flights { demands, ranks };
+        self.spare_bytes = spare;
+        demands.push((demand, self.depths(engine, demand, ranks)));
         if running.is_empty() && self.last_use.lock().elapsed() > IDLE {
-            self.doubt(demand);
+            self.mapped([&**demand].into_iter()).iter().for_each(|map| map.doubt());
         }
-        demand
-            .source
-            .pinned()
-            .0
-            .iter()
-            .try_for_each(|table| table.pin(io, &engine.scratch).map(drop))?;
-
-        let mut columns: Vec<Column> = Vec::new();
         // A file that has changed stops only the loaders that read it.
         demand.columns().iter().try_for_each(|(table, _)| table.check_unchanged())?;
+        engine.pressure.lock().review(engine);
+        let (split, depths) = self.arrange(engine, io, &Flights { demands, ranks }, passenger)?;
+        let (demand, last_use) = (demand.clone(), self.last_use.clone());
+        let lease = Arc::new(Lease { demand, depths, split, ranks, last_use });
+        self.leases.push(Arc::downgrade(&lease));
+        Ok(lease)
+    }
+
+    /// Answers a shortage of memory, or evictions, while passes run.
+    pub fn watch(&mut self, engine: &Engine, io: &Io) -> Result<()> {
+        let running: Vec<Arc<Lease>> = self.leases.iter().filter_map(Weak::upgrade).collect();
+        let mapped = || self.mapped(running.iter().map(|lease| &*lease.demand));
+        let must_change = engine.pressure.lock().check(engine, mapped);
+        if let Some(ranks) = running.last().filter(|_| must_change).map(|lease| lease.ranks) {
+            let demands = running.iter().map(|lease| (&*lease.demand, lease.depths)).collect();
+            self.arrange(engine, io, &Flights { demands, ranks }, NO_PASSENGER)?;
+        }
+        Ok(())
+    }
+
+    fn depths(&self, engine: &Engine, demand: &Demand, ranks: u64) -> Depths {
+        Depths::new(demand.sizes, self.spare_bytes / ranks, engine.threads(ranks))
+    }
+
+    /// Fills what the topology and `flights` leave. Returns the depths of the last of those too.
+    fn arrange(
+        &mut self,
+        engine: &Engine,
+        io: &Io,
+        flights: &Flights,
+        passenger: Passenger,
+    ) -> Result<(Split, Depths)> {
+        let live: Vec<Arc<Demand>> = self.demands.iter().filter_map(Weak::upgrade).collect();
+        let (memory_bytes, ranks) = (engine.pressure.lock().memory_bytes(engine), flights.ranks);
+        let topology_bytes = topology_bytes(live.iter().map(|demand| &**demand));
+        let mut pinned = flights.demands.iter().flat_map(|(demand, _)| demand.source.pinned().0);
+        pinned.try_for_each(|table| table.pin(io, &engine.scratch).map(drop))?;
+        let mut columns: Vec<Column> = Vec::new();
         let wanted = live.iter().flat_map(|demand| demand.columns());
         for (table, space) in wanted.filter(|(table, _)| table.check_unchanged().is_ok()) {
             match columns.iter_mut().find(|known| Arc::ptr_eq(&known.table, &table)) {
@@ -187,20 +158,23 @@ impl Residency {
         let resident = |columns: &[Column]| {
             columns.iter().map(|of| of.count * of.table.row_bytes as u64).sum::<u64>()
         };
-        let (mut room, fraction) =
-            (memory_bytes - topology_bytes, engine.options.hot_fraction.unwrap_or(1.0));
+        let (mut room, fraction) = (
+            memory_bytes.saturating_sub(topology_bytes),
+            engine.options.hot_fraction.unwrap_or(1.0),
+        );
         let mut file_rows = Vec::new();
         if fraction < 1.0 || resident(&columns) + flights.bytes(&columns) > room {
+            engine.pressure.lock().warn_if_short(engine, io);
             columns.iter_mut().for_each(|column| column.count = 0);
             let mut free = room.saturating_sub(flights.bytes(&columns));
             let before = free;
-            self.choose_whole(&mut columns, &mut free, fraction);
+            choose_whole(&mut columns, &mut free, fraction);
             let ranker = self.rank(engine, io, &live, &mut columns, (&mut free, room))?;
             room -= before - free;
             // Hot files are sized for the loader that ranks them, so that a turn of another
             // loader only maps less of them.
             let mut own = columns.clone();
-            let alone = ranker.map(|ranker| (ranker, depths_of(ranker)));
+            let alone = ranker.map(|ranker| (ranker, self.depths(engine, ranker, ranks)));
             Flights { demands: alone.into_iter().collect(), ranks }.fill(&mut own, room, fraction);
             flights.fill(&mut columns, room, fraction);
             columns
@@ -210,64 +184,42 @@ impl Residency {
             file_rows = own.iter().map(|column| column.count).collect();
         }
         let sizes: Vec<_> = flights.sizes(&columns).collect();
-        engine.pool.set_limit(sizes.iter().map(|(sizes, depths)| sizes.buffer_bytes(depths)).sum());
+        let pool_bytes = sizes.iter().map(|(sizes, depths)| sizes.buffer_bytes(depths)).sum();
+        engine.pool.set_limit(pool_bytes);
         let (own_sizes, depths) = *sizes.last().expect("this pipeline is among them");
         // Its batch buffers are free until it starts, so the sweep may use as much.
         self.place(
             engine,
             io,
-            &columns,
-            &file_rows,
+            (&columns, &file_rows),
             depths.sweep_bytes + own_sizes.rows.min(128 << 20),
+            &|job| passenger(depths, job),
         )?;
 
-        let resident_bytes = columns
-            .iter()
-            .map(|of| of.table.place().resident_rows(of.table.rows()) * of.table.row_bytes as u64);
-        let split = Split {
-            memory_bytes,
-            topology_bytes,
-            flight_bytes: flights.bytes(&columns),
-            resident_bytes: resident_bytes.sum(),
+        let resident_bytes = columns.iter().map(|of| of.table.resident_bytes()).sum();
+        let flight_bytes = flights.bytes(&columns);
+        let ranks_bytes: usize = self.rankings.values().map(|of| size_of_val(of.ranks())).sum();
+        engine.pressure.lock().held = Held {
+            bytes: topology_bytes + flight_bytes + resident_bytes + ranks_bytes as u64,
+            working_bytes: flight_bytes - ranks * pool_bytes,
+            ranks,
         };
-        let lease = Arc::new(Lease {
-            demand: demand.clone(),
-            depths,
-            split,
-            last_use: self.last_use.clone(),
-        });
-        self.leases.push(Arc::downgrade(&lease));
-        Ok(lease)
+        Ok((Split { memory_bytes, topology_bytes, flight_bytes, resident_bytes }, depths))
     }
 
     /// Gives up the resident rows and idle buffers, for work that needs the budget itself.
     pub fn vacate(&mut self, engine: &Engine, io: &Io) -> Result<()> {
         engine.pool.set_limit(0);
         self.rankings.clear();
-        self.place(engine, io, &[], &[], 0)
+        self.place(engine, io, (&[], &[]), 0, &|_| Ok(None))
     }
 
-    fn doubt(&self, demand: &Demand) {
-        let mapped =
-            self.placed.iter().chain(demand.source.pinned().0).filter_map(|table| table.mapped());
-        mapped
-            .chain(self.hot_files.values().map(|file| file.resident.clone()))
-            .for_each(|map| map.doubt());
-    }
-
-    /// Keeps small columns whole, smallest first.
-    fn choose_whole(&self, columns: &mut [Column], free: &mut u64, fraction: f64) {
-        columns.sort_by_key(|column| column.table.bytes());
-        for column in columns {
-            if column.table.row_bytes <= NARROW_BYTES || column.table.rows() > Ranking::MAX_ROWS {
-                column.space = None;
-            }
-            let share = if column.space.is_some() { 8 } else { 2 };
-            if fraction >= 1.0 && column.table.bytes() <= *free / share {
-                column.count = column.table.rows();
-                *free -= column.table.bytes();
-            }
-        }
+    /// The resident rows, and the topology of `demands`.
+    fn mapped<'a>(&'a self, demands: impl Iterator<Item = &'a Demand>) -> Vec<Arc<Resident>> {
+        let pinned = demands.flat_map(|demand| demand.source.pinned().0);
+        let tables = Table::distinct(self.placed.iter().chain(pinned));
+        let hot = self.hot_files.values().map(|file| file.resident.clone());
+        tables.iter().filter_map(|table| table.mapped()).chain(hot).collect()
     }
 
     /// Gives a ranking to each column that can use one, and returns the loader with most seeds.
@@ -284,9 +236,9 @@ impl Residency {
         let mut rankings = HashMap::new();
         for column in columns.iter_mut().filter(|column| !column.is_whole()) {
             let (Some(space), rows) = (column.space, column.table.rows()) else { continue };
-            let users = live
-                .iter()
-                .filter(|demand| demand.lookups.iter().any(|of| of.space == Some(space)));
+            let uses =
+                |demand: &&Arc<Demand>| demand.columns().iter().any(|of| of.1 == Some(space));
+            let users = live.iter().filter(uses);
             let source = &users.rev().max_by_key(claim).expect("a column has a user").source;
             if !rankings.contains_key(&space)
                 && 4 * rows <= *free / 2
@@ -322,9 +274,9 @@ impl Residency {
         &mut self,
         engine: &Engine,
         io: &Io,
-        columns: &[Column],
-        file_rows: &[u64],
+        (columns, file_rows): (&[Column], &[u64]),
         sweep_bytes: u64,
+        share: Share,
     ) -> Result<()> {
         // Shrink first, so that growing stays within the budget.
         let find = |table: &Arc<Table>| columns.iter().find(|of| Arc::ptr_eq(&of.table, table));
@@ -354,7 +306,14 @@ impl Residency {
             }
             let place = match &column.ranking {
                 Some(ranking) if !column.is_whole() => {
-                    self.hold_hot(engine, io, (column, ranking), file_rows[at], sweep_bytes)
+                    let share: Share = if at + 1 == columns.len() { share } else { &|_| Ok(None) };
+                    self.hold_hot(
+                        engine,
+                        io,
+                        (column, ranking),
+                        (file_rows[at], sweep_bytes),
+                        share,
+                    )
                 }
                 _ => table.pin(io, &engine.scratch).map(Place::Whole),
             };
@@ -383,8 +342,8 @@ impl Residency {
         engine: &Engine,
         io: &Io,
         (column, ranking): (&Column, &Arc<Ranking>),
-        file_rows: u64,
-        sweep_bytes: u64,
+        (file_rows, sweep_bytes): (u64, u64),
+        share: Share,
     ) -> Result<Place> {
         let (table, key) = (&column.table, column.table.key());
         let serves = |rows| self.hot_files.get(key).is_some_and(|file| file.serves(ranking, rows));
@@ -397,7 +356,8 @@ impl Residency {
             self.release(io, table)?;
             engine.warn_of_scratch_in_memory(io);
             let counts = (file_rows, column.count);
-            let file = HotFile::obtain(io, &engine.scratch, (table, ranking), counts, sweep_bytes)?;
+            let file =
+                HotFile::obtain(io, &engine.scratch, (table, ranking), counts, sweep_bytes, share)?;
             self.hot_files.insert(key.into(), file);
         }
         self.hot_files[key].hold(io, column.count)

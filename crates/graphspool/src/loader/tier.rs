@@ -12,7 +12,7 @@ use crate::error::Kind;
 use crate::fetch::{Ranking, Table, share_out};
 use crate::io::{Io, Reader};
 use crate::memory::Pool;
-use crate::sample::{Array, Lookup, Space, Subgraphs, Ticket, Workspace};
+use crate::sample::{Array, Lookup, OnDisk, Space, Subgraphs, Ticket, Workspace};
 use crate::spool::Spool;
 use crate::store::{Dtype, fingerprint};
 
@@ -216,6 +216,10 @@ impl Subgraphs for Tiered {
     fn pinned(&self) -> (&[Arc<Table>], u64) {
         let (tables, bytes) = self.inner.pinned();
         (tables, bytes + self.ranks_bytes)
+    }
+
+    fn paged(&self) -> (&[OnDisk], usize) {
+        self.inner.paged()
     }
 
     fn seed_tables(&self) -> Vec<Arc<Table>> {

@@ -1,17 +1,76 @@
-//! How much memory this machine, or its container, has.
+//! How much memory this machine, or its container, has and has left.
 
 use std::fs::read_to_string;
 use std::path::Path;
 
-/// The lower of the machine's memory and the container's limit.
+/// What `/proc` and `/sys` say, read from under `root`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Room {
+    /// The lower of the machine's memory and the container's limit.
+    pub total_bytes: u64,
+    /// What could be had without swapping, the page cache included.
+    pub available_bytes: u64,
+    /// What could be had without evicting anything.
+    pub free_bytes: u64,
+}
+
+/// The number that follows `name` at the start of a line.
+fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+}
+
+impl Room {
+    pub fn under(root: &Path) -> Self {
+        let meminfo = read_to_string(root.join("proc/meminfo")).unwrap_or_default();
+        let bytes = |name| field(&meminfo, name).map(|kib| kib << 10);
+        let machine = Self {
+            total_bytes: bytes("MemTotal:").unwrap_or(4 << 30),
+            available_bytes: bytes("MemAvailable:").unwrap_or(u64::MAX),
+            free_bytes: bytes("MemFree:").unwrap_or(u64::MAX),
+        };
+        let groups = read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
+        let trees = root.join("sys/fs/cgroup");
+        groups.lines().flat_map(|line| Self::of_groups(&trees, line)).fold(machine, |a, b| Self {
+            total_bytes: a.total_bytes.min(b.total_bytes),
+            available_bytes: a.available_bytes.min(b.available_bytes),
+            free_bytes: a.free_bytes.min(b.free_bytes),
+        })
+    }
+
+    /// Each limited control group from the one in `line` up, in either version.
+    fn of_groups(trees: &Path, line: &str) -> Vec<Self> {
+        let (tree, limits, usage, prefix, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
+        {
+            [_, "", group] => ("", &["max", "high"][..], "current", "", group),
+            [_, "memory", group] => {
+                ("memory", &["limit_in_bytes"][..], "usage_in_bytes", "total_", group)
+            }
+            _ => return Vec::new(),
+        };
+        let of_level = |level: &Path| {
+            let folder = trees.join(tree).join(level);
+            let read = |name: &str| {
+                read_to_string(folder.join(format!("memory.{name}"))).unwrap_or_default()
+            };
+            let limit = limits.iter().filter_map(|name| field(&read(name), "")).min();
+            let total_bytes = limit.filter(|&limit| limit < 1 << 60)?;
+            let (used, stat) = (field(&read(usage), "").unwrap_or(0), read("stat"));
+            let cached =
+                ["active_file ", "inactive_file "].map(|of| field(&stat, &format!("{prefix}{of}")));
+            let cached: u64 = cached.into_iter().flatten().sum();
+            let available_bytes = total_bytes.saturating_sub(used.saturating_sub(cached));
+            Some(Self {
+                total_bytes,
+                available_bytes,
+                free_bytes: total_bytes.saturating_sub(used),
+            })
+        };
+        Path::new(group.trim_start_matches('/')).ancestors().filter_map(of_level).collect()
+    }
+}
+
 pub fn machine_bytes() -> u64 {
-    let meminfo = read_to_string("/proc/meminfo").unwrap_or_default();
-    let kib = meminfo.lines().find_map(|line| {
-        line.strip_prefix("MemTotal:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok()
-    });
-    let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limit = container_limit(Path::new("/sys/fs/cgroup"), &groups);
-    kib.map_or(4 << 30, |kib| kib << 10).min(limit.unwrap_or(u64::MAX))
+    Room::under(Path::new("/")).total_bytes
 }
 
 /// Half the machine. It ignores what is free just now, so that all ranks agree.
@@ -19,20 +78,11 @@ pub fn default_budget() -> u64 {
     machine_bytes() / 2
 }
 
-/// The tightest limit on this process's control group or any above it, in either version.
-fn container_limit(root: &Path, groups: &str) -> Option<u64> {
-    let limits = groups.lines().filter_map(|line| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (tree, file) = match controllers {
-            "" => (root.to_owned(), "memory.max"),
-            "memory" => (root.join("memory"), "memory.limit_in_bytes"),
-            _ => return None,
-        };
-        let read = |group: &Path| read_to_string(tree.join(group).join(file)).ok();
-        let levels = Path::new(group.trim_start_matches('/')).ancestors();
-        levels.filter_map(|group| read(group)?.trim().parse::<u64>().ok()).min()
-    });
-    limits.min()
+/// How often this process has waited for a page to be read from disk.
+pub fn major_faults() -> u64 {
+    let stat = read_to_string("/proc/self/stat").unwrap_or_default();
+    let after_name = stat.rsplit(')').next().unwrap_or_default();
+    after_name.split_whitespace().nth(9).and_then(|count| count.parse().ok()).unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -47,11 +97,24 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, text).unwrap();
         };
-        write("job/step/memory.max", "max\n");
-        assert_eq!(container_limit(root.path(), "0::/job/step"), None);
-        write("job/memory.max", "5000\n");
-        assert_eq!(container_limit(root.path(), "0::/job/step"), Some(5000));
-        write("memory/memory.limit_in_bytes", "700\n");
-        assert_eq!(container_limit(root.path(), "3:cpu:/\n4:memory:/docker/abc"), Some(700));
+        let room = || {
+            let Room { total_bytes, available_bytes, free_bytes } = Room::under(root.path());
+            (total_bytes, available_bytes, free_bytes)
+        };
+        write("proc/meminfo", "MemTotal:   9 kB\nMemFree:  7 kB\nMemAvailable:  8 kB\n");
+        write("proc/self/cgroup", "0::/job/step\n");
+        write("sys/fs/cgroup/job/step/memory.max", "max\n");
+        assert_eq!(room(), (9216, 8192, 7168));
+        write("sys/fs/cgroup/job/memory.max", "5000\n");
+        write("sys/fs/cgroup/job/memory.current", "4000\n");
+        write("sys/fs/cgroup/job/memory.stat", "anon 1\ninactive_file 200\nactive_file 30\n");
+        assert_eq!(room(), (5000, 1230, 1000));
+        write("sys/fs/cgroup/job/memory.high", "3900\n");
+        assert_eq!(room(), (3900, 130, 0));
+        write("proc/self/cgroup", "3:cpu:/\n4:memory:/docker/abc\n");
+        write("sys/fs/cgroup/memory/memory.limit_in_bytes", "700\n");
+        write("sys/fs/cgroup/memory/memory.usage_in_bytes", "600\n");
+        write("sys/fs/cgroup/memory/memory.stat", "active_file 1\ntotal_active_file 50\n");
+        assert_eq!(room(), (700, 150, 100));
     }
 }

@@ -6,7 +6,7 @@ mod sorter;
 
 use std::sync::Arc;
 
-pub use budget::{default_budget, machine_bytes};
+pub use budget::{Room, default_budget, machine_bytes, major_faults};
 pub use pool::{Buffer, Pool};
 pub use sorter::Sorter;
 
@@ -33,6 +33,22 @@ impl std::ops::Deref for Bytes {
     }
 }
 
+/// Bytes that are named before they exist, and are empty until then.
+#[derive(Default)]
+pub struct Later(std::sync::OnceLock<Bytes>);
+
+impl Later {
+    pub fn fill(&self, bytes: Bytes) {
+        self.0.get_or_init(|| bytes);
+    }
+}
+
+impl AsRef<[u8]> for Later {
+    fn as_ref(&self) -> &[u8] {
+        self.0.get().map_or(&[], |bytes| bytes)
+    }
+}
+
 /// Starts loading `items[at]` into the cache. `at` may be out of range.
 #[inline(always)]
 pub fn prefetch<T>(items: &[T], at: usize) {
@@ -44,6 +60,20 @@ pub fn prefetch<T>(items: &[T], at: usize) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+/// Zeros that will be touched at random, and so are much faster in huge pages.
+pub fn scattered_zeros<T: bytemuck::Zeroable>(count: usize) -> Vec<T> {
+    const HUGE_BYTES: usize = 2 << 20;
+    let mut zeros: Vec<T> = bytemuck::zeroed_vec(count);
+    let start = zeros.as_mut_ptr().cast::<u8>();
+    let skipped = start.align_offset(HUGE_BYTES);
+    let bytes = size_of_val(&zeros[..]).saturating_sub(skipped) / HUGE_BYTES * HUGE_BYTES;
+    if bytes > 0 {
+        // SAFETY: the range lies within the vector, and the advice does not change its contents.
+        unsafe { libc::madvise(start.add(skipped).cast(), bytes, libc::MADV_HUGEPAGE) };
+    }
+    zeros
 }
 
 /// A pool of our own, since rayon's global one does not survive `fork`.

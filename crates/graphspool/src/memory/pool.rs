@@ -58,6 +58,12 @@ impl Pool {
         state.trim(bytes as usize);
     }
 
+    /// What it has allocated, up to its limit. The rest belongs to users who keep batches.
+    pub fn held_bytes(&self) -> u64 {
+        let state = self.0.lock();
+        (state.lent_bytes + state.idle_bytes()).min(state.limit_bytes) as u64
+    }
+
     /// Whether `take(bytes)` would stay within the limit.
     pub fn has_room(&self, bytes: usize) -> bool {
         let state = self.0.lock();

@@ -10,8 +10,8 @@ use bytemuck::Pod;
 use rayon::slice::ParallelSliceMut;
 
 use super::thread_pool;
-use crate::Result;
 use crate::io::{DataFile, Extent, Io, OutputFile, Reader, Stream, folder};
+use crate::{Error, Result};
 
 /// A longer run would take over a second to sort, and Ctrl-C would wait for it.
 const MAX_RUN_RECORDS: usize = 1 << 25;
@@ -25,7 +25,8 @@ pub struct Sorter<T> {
     records: Vec<T>,
     run_records: usize,
     spill: Option<(OutputFile, Stream)>,
-    runs: Vec<Range<u64>>,
+    /// Where each lies in the file, and its checksum.
+    runs: Vec<(Range<u64>, u32)>,
     len: u64,
 }
 
@@ -84,13 +85,15 @@ impl<T: Pod + Ord + Send> Sorter<T> {
         }
         let (file, stream) = self.spill.as_mut().expect("made above");
         stream.push(file, bytemuck::cast_slice(&self.records))?;
-        let start = self.runs.last().map_or(0, |run| run.end);
-        self.runs.push(start..stream.flush(file)?.bytes);
+        let start = self.runs.last().map_or(0, |(run, _)| run.end);
+        let sum = crc32c::crc32c(bytemuck::cast_slice(&self.records));
+        self.runs.push((start..stream.flush(file)?.bytes, sum));
         self.records.clear();
         Ok(())
     }
 
-    /// Gives `sink` all the records in order, some at a time.
+    /// Gives `sink` all the records in order, some at a time. It may be given damaged ones before
+    /// the error that says so.
     pub fn finish(mut self, mut sink: impl FnMut(&[T]) -> Result<()>) -> Result<()> {
         if self.runs.is_empty() {
             self.sort()?;
@@ -108,12 +111,16 @@ impl<T: Pod + Ord + Send> Sorter<T> {
             let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut run.records);
             reader.read_into(&file, run.rest.start, bytes)?;
             run.rest.start += bytes.len() as u64;
+            run.sums[0] = crc32c::crc32c_append(run.sums[0], bytes);
+            if run.rest.is_empty() && run.sums[0] != run.sums[1] {
+                return Err(Error::garbled(&self.path));
+            }
             Ok(())
         };
         let mut runs = Vec::new();
         let mut heads = BinaryHeap::new();
-        for rest in self.runs.iter().cloned() {
-            let mut run = Run { rest, records: Vec::new(), next: 0 };
+        for (rest, sum) in self.runs.iter().cloned() {
+            let mut run = Run { rest, records: Vec::new(), next: 0, sums: [0, sum] };
             refill(&mut run)?;
             heads.extend(run.records.first().map(|&head| Reverse((head, runs.len()))));
             runs.push(run);
@@ -144,6 +151,8 @@ struct Run<T> {
     rest: Range<u64>,
     records: Vec<T>,
     next: usize,
+    /// The checksum of what has been read back, and of all that was written.
+    sums: [u32; 2],
 }
 
 impl<T> Drop for Sorter<T> {

@@ -1,14 +1,22 @@
-//! A relation's incoming edges, as the sampler reads them.
+//! A relation's incoming edges, mapped whole or left on disk. Offsets are mapped either way.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::Space;
+use super::view::{Lists, Rows, View};
 use crate::Result;
 use crate::error::fail;
-use crate::fetch::{Catalog, Table};
+use crate::fetch::{Catalog, Paged, Table};
 use crate::io::{Io, Reader};
-use crate::memory::{Bytes, prefetch};
-use crate::store::{ArrayEntry, Dtype, Manifest, Scratch, Store};
+use crate::memory::Bytes;
+use crate::store::{ArrayEntry, Manifest, Scratch, Store};
+
+/// The edges that a scan holds at once, unless one node has more.
+const STRETCH_EDGES: u64 = 1 << 20;
+/// A search on disk halves a list until this few are left, and then reads them.
+const SEARCH_EDGES: usize = 4096;
 
 /// An open store.
 pub struct Graph {
@@ -22,30 +30,45 @@ impl Graph {
         let Store { manifest, .. } = Store::open(path)?;
         Ok(Self { catalog: Catalog::new(path, &manifest.id, &scratch), manifest, scratch })
     }
-
-    pub fn space_rows(&self, space: super::Space) -> u64 {
-        match space {
-            super::Space::Nodes(at) => self.manifest.nodes[at].count,
-            super::Space::Edges(at) => self.manifest.relations[at].rows,
-        }
-    }
 }
 
-/// Maps tables, and remembers them for the budget.
+/// The arrays that have an element for each edge.
+pub struct PerEdge<T> {
+    pub sources: T,
+    /// Absent where edges stand for their own rows.
+    pub rows: Option<T>,
+    /// Ascending within each destination.
+    pub times: Option<T>,
+    /// The running total of the weights within each destination.
+    pub sums: Option<T>,
+}
+
+/// A per-edge array on disk, and its place in the sampler's list of them.
+#[derive(Clone)]
+pub struct OnDisk {
+    pub number: usize,
+    pub array: Arc<Paged>,
+    pub space: Space,
+}
+
+/// Opens tables, and remembers them for the budget.
+#[derive(Clone)]
 pub struct Pins<'a> {
     pub io: &'a Io,
     pub graph: &'a Graph,
     pub tables: Vec<Arc<Table>>,
+    /// Present if per-edge arrays are to stay on disk.
+    pub paged: Option<Vec<OnDisk>>,
     /// Past this many bytes nothing more is read in, since the loader is about to be refused.
     pub limit_bytes: u64,
 }
 
 impl<'a> Pins<'a> {
-    pub fn unlimited(io: &'a Io, graph: &'a Graph) -> Self {
-        Self { io, graph, tables: Vec::new(), limit_bytes: u64::MAX }
+    pub fn new(io: &'a Io, graph: &'a Graph, paged: bool) -> Self {
+        Self { io, graph, tables: Vec::new(), paged: paged.then(Vec::new), limit_bytes: u64::MAX }
     }
 
-    pub fn table(&mut self, table: Arc<Table>) -> Result<Bytes> {
+    fn pin(&mut self, table: Arc<Table>) -> Result<Bytes> {
         if !self.tables.iter().any(|known| Arc::ptr_eq(known, &table)) {
             self.tables.push(table.clone());
         }
@@ -55,160 +78,195 @@ impl<'a> Pins<'a> {
         table.pin(self.io, &self.graph.scratch)
     }
 
-    fn array(&mut self, array: &ArrayEntry) -> Result<Bytes> {
-        self.table(self.graph.catalog.table(self.io, array)?)
+    fn page(&mut self, table: Arc<Table>, space: Space, limit: Option<u64>) -> Result<OnDisk> {
+        let list = self.paged.get_or_insert_default();
+        if let Some(known) = list.iter().find(|of| Arc::ptr_eq(&of.array.elements, &table)) {
+            return Ok(known.clone());
+        }
+        let array = Arc::new(Paged::new(self.io, &self.graph.catalog, table, limit)?);
+        list.push(OnDisk { number: list.len(), array, space });
+        Ok(list[list.len() - 1].clone())
+    }
+
+    /// `tables` hold `relation`, or an index of it.
+    pub fn adjacency(
+        &mut self,
+        relation: usize,
+        offsets: Arc<Table>,
+        tables: PerEdge<Arc<Table>>,
+    ) -> Result<Adjacency> {
+        let (offsets, PerEdge { sources, rows, times, sums }) = (self.pin(offsets)?, tables);
+        let wide_rows = rows.as_ref().is_some_and(|rows| rows.row_bytes == 8);
+        let edges = if self.paged.is_some() {
+            let (manifest, space) = (&self.graph.manifest, Space::blocks_of(&sources));
+            let of = &manifest.relations[relation];
+            let mut page = |table, limit| self.page(table, space, limit);
+            Edges::Paged(PerEdge {
+                sources: page(sources, Some(manifest.nodes[of.src].count))?,
+                rows: rows.map(|table| page(table, Some(of.rows))).transpose()?,
+                times: times.map(|table| page(table, None)).transpose()?,
+                sums: sums.map(|table| page(table, None)).transpose()?,
+            })
+        } else {
+            let sources = self.pin(sources)?;
+            let [rows, times, sums] =
+                [rows, times, sums].map(|table| table.map(|table| self.pin(table)).transpose());
+            Edges::Resident(PerEdge { sources, rows: rows?, times: times?, sums: sums? })
+        };
+        Ok(Adjacency { offsets, edges, wide_rows })
     }
 
     /// The relation as stored. Without `with_rows` its edges stand for their own rows.
-    pub fn stored(&mut self, relation: usize, with_rows: bool) -> Result<Adjacency> {
-        let relation = &self.graph.manifest.relations[relation];
-        let rows = relation.edge_ids.as_ref().filter(|_| with_rows);
-        Ok(Adjacency {
-            offsets: self.array(&relation.offsets)?,
-            sources: self.array(&relation.sources)?,
-            rows: rows.map(|rows| self.array(rows).map(|bytes| (bytes, rows.dtype))).transpose()?,
-            times: None,
-            sums: None,
-        })
+    pub fn stored(&mut self, at: usize, with_rows: bool) -> Result<Adjacency> {
+        let relation = &self.graph.manifest.relations[at];
+        let open = |array: &ArrayEntry| self.graph.catalog.table(self.io, array);
+        let rows = relation.edge_ids.as_ref().filter(|_| with_rows).map(open).transpose()?;
+        let tables = PerEdge { sources: open(&relation.sources)?, rows, times: None, sums: None };
+        self.adjacency(at, open(&relation.offsets)?, tables)
     }
+}
 
-    pub fn ends(&mut self, relation: usize) -> Result<Ends> {
-        let owner = self.graph.manifest.owner(relation);
-        Ok(match &self.graph.manifest.relations[owner].ends {
-            Some(ends) => {
-                let table = self.graph.catalog.table(self.io, ends)?;
-                Ends(EndsSource::Stored { table, flipped: owner != relation })
-            }
-            None => Ends(EndsSource::Merged(self.stored(owner, false)?)),
-        })
-    }
+enum Edges {
+    Resident(PerEdge<Bytes>),
+    Paged(PerEdge<OnDisk>),
 }
 
 pub struct Adjacency {
-    pub offsets: Bytes,
-    pub sources: Bytes,
-    pub rows: Option<(Bytes, Dtype)>,
-    /// Ascending within each destination.
-    pub times: Option<Bytes>,
-    /// The running total of the weights within each destination.
-    pub sums: Option<Bytes>,
+    offsets: Bytes,
+    edges: Edges,
+    wide_rows: bool,
 }
 
 impl Adjacency {
+    /// On disk, it has only the offsets.
     pub fn view(&self) -> View<'_> {
-        let rows = match &self.rows {
-            None => Rows::Positions,
-            Some((bytes, Dtype::Uint32)) => Rows::Narrow(bytes.cast()),
-            Some((bytes, _)) => Rows::Wide(bytes.cast()),
+        let bare = View::bare(self.offsets.cast());
+        let Edges::Resident(PerEdge { sources, rows, times, sums }) = &self.edges else {
+            return bare;
         };
-        View {
-            offsets: self.offsets.cast(),
-            sources: self.sources.cast(),
-            rows,
-            times: self.times.as_ref().map(Bytes::cast),
-            sums: self.sums.as_ref().map(Bytes::cast),
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Rows<'a> {
-    Positions,
-    Narrow(&'a [u32]),
-    Wide(&'a [u64]),
-}
-
-#[derive(Clone, Copy)]
-pub struct View<'a> {
-    pub offsets: &'a [u64],
-    pub sources: &'a [u32],
-    rows: Rows<'a>,
-    pub times: Option<&'a [i64]>,
-    pub sums: Option<&'a [f64]>,
-}
-
-impl View<'_> {
-    #[inline]
-    pub fn edges_into(&self, node: u32) -> std::ops::Range<usize> {
-        self.offsets[node as usize] as usize..self.offsets[node as usize + 1] as usize
+        let rows = match rows {
+            None => Rows::Positions,
+            Some(bytes) if self.wide_rows => Rows::Wide(bytes.cast()),
+            Some(bytes) => Rows::Narrow(bytes.cast()),
+        };
+        let (times, sums) = (times.as_ref().map(Bytes::cast), sums.as_ref().map(Bytes::cast));
+        View { sources: sources.cast(), rows, times, sums, ..bare }
     }
 
-    #[inline]
-    pub fn row(&self, edge: usize) -> u64 {
-        match self.rows {
-            Rows::Positions => edge as u64,
-            Rows::Narrow(rows) => rows[edge].into(),
-            Rows::Wide(rows) => rows[edge],
+    pub fn paged(&self) -> Option<&PerEdge<OnDisk>> {
+        match &self.edges {
+            Edges::Paged(arrays) => Some(arrays),
+            Edges::Resident(_) => None,
         }
     }
 
-    #[inline]
-    pub fn prefetch_row(&self, edge: usize) {
-        match self.rows {
-            Rows::Positions => {}
-            Rows::Narrow(rows) => prefetch(rows, edge),
-            Rows::Wide(rows) => prefetch(rows, edge),
+    /// Reads what choosing among the edges of `nodes` looks at: their times and weights, and for
+    /// the `wary` ones their sources and rows too. `None` if all is resident.
+    pub(super) fn lists(
+        &self,
+        reader: &mut Reader,
+        nodes: &[u32],
+        wary: impl Fn(u32) -> bool,
+    ) -> Result<Option<Lists>> {
+        let Some(PerEdge { sources, rows, times, sums }) = self.paged() else { return Ok(None) };
+        let (view, mut lists, mut ranges) = (self.view(), Lists::default(), Vec::new());
+        let mut total = 0;
+        let mut add = |ranges: &mut Vec<Range<usize>>, node| {
+            lists.starts.entry(node).or_insert_with(|| {
+                ranges.push(view.positions_into(node));
+                let start = total;
+                total += view.positions_into(node).len();
+                start
+            });
+        };
+        nodes.iter().filter(|&&node| wary(node)).for_each(|&node| add(&mut ranges, node));
+        let count = ranges.len();
+        if times.is_some() || sums.is_some() {
+            nodes.iter().for_each(|&node| add(&mut ranges, node));
         }
+        let first = &ranges[..count];
+        lists.sources = sources.array.ranges(reader, first)?;
+        lists.rows = match rows {
+            None => first.iter().cloned().flatten().map(|at| at as u64).collect(),
+            Some(rows) if self.wide_rows => rows.array.ranges(reader, first)?,
+            Some(rows) => {
+                rows.array.ranges::<u32>(reader, first)?.into_iter().map(u64::from).collect()
+            }
+        };
+        lists.times = times.as_ref().map(|of| of.array.ranges(reader, &ranges)).transpose()?;
+        lists.sums = sums.as_ref().map(|of| of.array.ranges(reader, &ranges)).transpose()?;
+        Ok(Some(lists))
+    }
+
+    /// Shows `visit` the sources, and `with_rows` the rows, of each stretch of nodes in turn.
+    /// Those that are not `wanted` are skipped.
+    pub fn scan(
+        &self,
+        reader: &mut Reader,
+        (wanted, with_rows): (impl Fn(Range<usize>) -> bool, bool),
+        mut visit: impl FnMut(Range<usize>, &View) -> Result<()>,
+    ) -> Result<()> {
+        let (whole, mut start) = (self.view(), 0);
+        let (mut sources, mut narrow, mut wide) = (Vec::new(), Vec::new(), Vec::new());
+        while start + 1 < whole.offsets.len() {
+            let stop = whole.offsets[start] + STRETCH_EDGES;
+            let end = (whole.offsets.partition_point(|&at| at <= stop) - 1).max(start + 1);
+            let (nodes, edges) = (start..end, whole.offsets[start]..whole.offsets[end]);
+            start = end;
+            if !wanted(nodes.clone()) {
+                continue;
+            }
+            let Some(paged) = self.paged() else {
+                visit(nodes, &whole)?;
+                continue;
+            };
+            paged.sources.array.stretch(reader, edges.clone(), &mut sources)?;
+            let rows = match paged.rows.as_ref().filter(|_| with_rows) {
+                None => Rows::Positions,
+                Some(rows) if self.wide_rows => {
+                    rows.array.stretch(reader, edges.clone(), &mut wide)?;
+                    Rows::Wide(&wide)
+                }
+                Some(rows) => {
+                    rows.array.stretch(reader, edges.clone(), &mut narrow)?;
+                    Rows::Narrow(&narrow)
+                }
+            };
+            visit(nodes, &View { sources: &sources, rows, first: edges.start as usize, ..whole })?;
+        }
+        Ok(())
+    }
+
+    pub fn sources_at(&self, reader: &mut Reader, positions: &[u64]) -> Result<Vec<u32>> {
+        let view = self.view();
+        let edges = view.offsets.last().copied().unwrap_or(0);
+        if let Some(edge) = positions.iter().find(|&&at| at >= edges) {
+            fail!(OutOfRange, "edge {edge} is out of range: there are {edges}.");
+        }
+        let Some(PerEdge { sources: OnDisk { array, .. }, .. }) = self.paged() else {
+            return Ok(positions.iter().map(|&at| view.sources[at as usize]).collect());
+        };
+        let mut sources = vec![0; positions.len()];
+        for (positions, out) in positions.chunks(1 << 20).zip(sources.chunks_mut(1 << 20)) {
+            let found = array.locate(array.blocks.place(), positions);
+            let read = |cold: &mut [u8]| array.read_cold(reader, &found.cold, cold);
+            array.take(&found, bytemuck::cast_slice_mut(out), read)?;
+        }
+        Ok(sources)
     }
 
     /// Only for a relation as stored, whose sources ascend within each destination.
-    pub fn has_edge(&self, src: u32, dst: u32) -> bool {
-        self.sources[self.edges_into(dst)].binary_search(&src).is_ok()
-    }
-}
-
-/// A source and a destination as one key.
-#[inline]
-pub fn pair_key(src: u32, dst: u32) -> u64 {
-    u64::from(dst) << 32 | u64::from(src)
-}
-
-/// Finds the source and destination of a relation's rows.
-pub struct Ends(EndsSource);
-
-enum EndsSource {
-    Stored { table: Arc<Table>, flipped: bool },
-    Merged(Adjacency),
-}
-
-impl Ends {
-    pub fn of(io: &Io, graph: &Graph, relation: usize) -> Result<Self> {
-        Pins::unlimited(io, graph).ends(relation)
-    }
-
-    /// For a table of `[source, destination]` rows.
-    pub fn given(table: Arc<Table>) -> Self {
-        Self(EndsSource::Stored { table, flipped: false })
-    }
-
-    pub fn table(&self) -> Option<&Arc<Table>> {
-        match &self.0 {
-            EndsSource::Stored { table, .. } => Some(table),
-            EndsSource::Merged(_) => None,
+    pub fn has_edge(&self, reader: &mut Reader, src: u32, dst: u32) -> Result<bool> {
+        let view = self.view();
+        let mut left = view.positions_into(dst);
+        let Some(paged) = self.paged() else {
+            return Ok(view.sources[left].binary_search(&src).is_ok());
+        };
+        while left.len() > SEARCH_EDGES {
+            let middle = left.start.midpoint(left.end);
+            let found = self.sources_at(reader, &[middle as u64])?[0];
+            left = if found <= src { middle..left.end } else { left.start..middle };
         }
-    }
-
-    pub fn read(&self, reader: &mut Reader, rows: &[u64]) -> Result<Vec<[u32; 2]>> {
-        match &self.0 {
-            EndsSource::Stored { table, flipped } => {
-                let ids = table.dtype.to_ints(&table.read(reader, rows)?);
-                let pair = |&[src, dst]: &[i64; 2]| if *flipped { [dst, src] } else { [src, dst] };
-                Ok(ids.as_chunks().0.iter().map(|ends| pair(ends).map(|id| id as u32)).collect())
-            }
-            EndsSource::Merged(adjacency) => {
-                let View { offsets, sources, .. } = adjacency.view();
-                let pair = |&row: &u64| match sources.get(row as usize) {
-                    Some(&src) => {
-                        Ok([src, offsets.partition_point(|&start| start <= row) as u32 - 1])
-                    }
-                    None => fail!(
-                        OutOfRange,
-                        "edge {row} is out of range: there are {}.",
-                        sources.len()
-                    ),
-                };
-                rows.iter().map(pair).collect()
-            }
-        }
+        Ok(paged.sources.array.ranges::<u32>(reader, &[left])?.binary_search(&src).is_ok())
     }
 }

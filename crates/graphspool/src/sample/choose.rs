@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::adjacency::View;
+use super::view::View;
 use crate::random::Random;
 
 /// About what a scan of a node's edges costs to set up, in steps over removed candidates.
@@ -18,6 +18,8 @@ pub struct Part<'a> {
     pub edges: Range<usize>,
     /// Where the node's edges start, before time narrowed them.
     pub origin: usize,
+    /// The position in the relation of the first candidate.
+    pub position: usize,
 }
 
 impl Part<'_> {

@@ -5,10 +5,12 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 
 use super::Sampler;
-use super::adjacency::{View, pair_key};
 use super::choose::{Chooser, Part, Rule, resolve};
+use super::ends::pair_key;
 use super::node_map::NodeMap;
+use super::pager::Pager;
 use super::request::SubgraphType;
+use super::view::View;
 use crate::Result;
 use crate::error::fail;
 use crate::io::{Io, Reader};
@@ -17,13 +19,15 @@ use crate::random::Random;
 
 /// How many items ahead a loop starts loading what it will need.
 pub(super) const AHEAD: usize = 16;
+/// How many nodes' lists an induced subgraph reads from disk at once.
+const INDUCED_NODES: usize = 4096;
 const MAX_BATCH_ITEMS: usize = 1 << 31;
 
 /// The sampled edges of one relation.
 #[derive(Default)]
 pub(super) struct Edges {
-    /// Places in the adjacency.
-    pub edges: Vec<usize>,
+    /// Positions in the adjacency. Where that is on disk, they become rows once they are read.
+    pub edges: Vec<u64>,
     pub src: Vec<u32>,
     pub dst: Vec<u32>,
     /// How many there were after each hop.
@@ -56,6 +60,7 @@ pub(super) struct Tree {
 /// One thread's memory for sampling, kept from batch to batch.
 pub struct Workspace {
     pub reader: Reader,
+    pub pager: Pager,
     pub(super) maps: Vec<NodeMap>,
     /// For each node type, how many nodes there were after the seeds and after each hop.
     pub(super) node_ends: Vec<Vec<usize>>,
@@ -69,9 +74,10 @@ impl Workspace {
     const ARENA_BYTES: usize = 256 << 10;
 
     pub fn new(io: &Io) -> Self {
-        let (maps, node_ends, edges, targets, trees, chooser) = Default::default();
+        let (pager, maps, node_ends, edges, targets, trees, chooser) = Default::default();
         Self {
             reader: Reader::new(io, Self::ARENA_BYTES),
+            pager,
             maps,
             node_ends,
             edges,
@@ -84,7 +90,7 @@ impl Workspace {
     /// What the latest batch needed.
     pub fn bytes(&self) -> u64 {
         let edges: usize = self.edges.iter().map(|of| 16 * of.edges.len()).sum();
-        (edges + self.maps.iter().map(NodeMap::bytes).sum::<usize>()) as u64
+        (edges + self.pager.bytes + self.maps.iter().map(NodeMap::bytes).sum::<usize>()) as u64
     }
 
     pub(super) fn reset(&mut self, node_types: usize, relations: usize) {
@@ -96,6 +102,7 @@ impl Workspace {
         self.targets.clear();
         self.targets.resize_with(relations, Targets::default);
         self.trees.clear();
+        self.pager.reset();
     }
 
     fn mark_hop(&mut self) {
@@ -139,8 +146,10 @@ impl Sampler {
                 self.choose(space, views, (group, hop), start..ends[hop], random)?;
             }
             for (relation, view) in views.iter().enumerate() {
-                self.discover(space, relation, view);
+                self.read_chosen(space, relation, view)?;
             }
+            space.pager.end_hop()?;
+            (0..views.len()).for_each(|relation| self.discover(space, relation));
             space.mark_hop();
         }
         if self.request.subgraph == SubgraphType::Induced {
@@ -168,7 +177,8 @@ impl Sampler {
             };
             edges = origin + old..origin + past.len();
         }
-        Part { relation, view, edges, origin }
+        let position = view.positions_into(node).start + (edges.start - origin);
+        Part { relation, view, edges, origin, position }
     }
 
     /// Chooses the edges into each node of the frontier, from a group of relations.
@@ -180,7 +190,7 @@ impl Sampler {
         frontier: Range<usize>,
         mut random: Random,
     ) -> Result<()> {
-        let Workspace { maps, edges, targets, trees, chooser, reader, .. } = space;
+        let Workspace { maps, edges, targets, trees, chooser, reader, pager, .. } = space;
         let fanout = usize::try_from(self.request.relations[group[0]].fanouts[hop]).ok();
         let last = self.request.time.as_ref().is_some_and(|rule| rule.last);
         let rule = Rule { fanout, replace: self.request.replace, last };
@@ -189,28 +199,38 @@ impl Sampler {
         }
         let map = &maps[self.graph.manifest.relations[group[0]].dst];
         let any_targets = group.iter().any(|&relation| !targets[relation].into.is_empty());
+        let is_wary =
+            |node| any_targets && group.iter().any(|&of| targets[of].into.contains(&node));
+        let (nodes, started) = (&map.nodes[frontier.clone()], std::time::Instant::now());
+        let lists = group.iter().map(|&of| self.adjacencies[of].lists(reader, nodes, is_wary));
+        let lists = lists.collect::<Result<Vec<_>>>()?;
+        pager.waited_s += started.elapsed().as_secs_f64();
+        pager.bytes = pager.bytes.max(lists.iter().flatten().map(|lists| lists.bytes()).sum());
+        let views: Vec<View> = (group.iter().zip(&lists))
+            .map(|(&of, lists)| lists.as_ref().map_or(views[of], |own| own.view(views[of].offsets)))
+            .collect();
         let mut parts = Vec::with_capacity(group.len());
         for local in frontier {
             let (node, soon) = (map.nodes[local], map.nodes.get(local + AHEAD));
             let now = map.trees.get(local).map(|&tree| trees[tree as usize].time);
             parts.clear();
-            for &relation in group {
-                prefetch(views[relation].offsets, soon.map_or(0, |&node| node as usize));
-                parts.push(self.part(relation, &views[relation], node, now));
+            for (&relation, view) in group.iter().zip(&views) {
+                prefetch(view.offsets, soon.map_or(0, |&node| node as usize));
+                parts.push(self.part(relation, view, node, now));
             }
             let hidden = |candidate| {
                 let (part, edge) = resolve(&parts, candidate);
                 targets[part.relation].hides(part.view, edge, node)
             };
-            let wary = any_targets && group.iter().any(|&of| targets[of].into.contains(&node));
-            chooser.choose(&parts, rule, &mut random, wary.then_some(&hidden));
+            chooser.choose(&parts, rule, &mut random, is_wary(node).then_some(&hidden));
             if let [part] = &parts[..] {
                 let out = &mut edges[part.relation];
-                out.edges.extend(chooser.chosen.iter().map(|at| part.edges.start + at));
+                out.edges.extend(chooser.chosen.iter().map(|at| (part.position + at) as u64));
                 out.dst.resize(out.edges.len(), local as u32);
             } else {
                 for (part, edge) in chooser.chosen.iter().map(|&at| resolve(&parts, at)) {
-                    edges[part.relation].edges.push(edge);
+                    let position = part.position + (edge - part.edges.start);
+                    edges[part.relation].edges.push(position as u64);
                     edges[part.relation].dst.push(local as u32);
                 }
             }
@@ -222,16 +242,36 @@ impl Sampler {
         check_size(edges)
     }
 
-    /// Reads the sources of the edges just chosen, and gives them local ids.
-    fn discover(&self, space: &mut Workspace, relation: usize, view: &View) {
-        let of = &self.graph.manifest.relations[relation];
-        let Edges { edges, src, dst, ends } = &mut space.edges[relation];
+    /// Reads the sources of the edges just chosen.
+    fn read_chosen(&self, space: &mut Workspace, relation: usize, view: &View) -> Result<()> {
+        let Workspace { edges, pager, reader, .. } = space;
+        let Edges { edges, src, ends, .. } = &mut edges[relation];
         let first = src.len();
         ends.push(edges.len());
-        src.extend((first..edges.len()).map(|at| {
-            prefetch(view.sources, edges.get(at + 4 * AHEAD).map_or(0, |&edge| edge));
-            view.sources[edges[at]]
-        }));
+        let Some(paged) = self.adjacencies[relation].paged() else {
+            src.extend((first..edges.len()).map(|at| {
+                prefetch(view.sources, edges.get(at + 4 * AHEAD).map_or(0, |&edge| edge as usize));
+                view.sources[edges[at] as usize]
+            }));
+            return Ok(());
+        };
+        src.resize(edges.len(), 0);
+        let chosen = &mut edges[first..];
+        pager.fetch(reader, &paged.sources, chosen, bytemuck::cast_slice_mut(&mut src[first..]))?;
+        if let Some(rows) = &paged.rows {
+            let mut bytes = vec![0; chosen.len() * rows.array.elements.row_bytes];
+            pager.fetch(reader, rows, chosen, &mut bytes)?;
+            chosen
+                .copy_from_slice(bytemuck::cast_slice(&rows.array.elements.dtype.to_ints(&bytes)));
+        }
+        Ok(())
+    }
+
+    /// Gives local ids to the sources just read.
+    fn discover(&self, space: &mut Workspace, relation: usize) {
+        let of = &self.graph.manifest.relations[relation];
+        let Edges { src, dst, ends, .. } = &mut space.edges[relation];
+        let first = ends.iter().rev().nth(1).copied().unwrap_or(0);
         let (new, map) = (&mut src[first..], &space.maps[of.src]);
         if self.request.disjoint {
             let parents = &space.maps[of.dst].trees;
@@ -252,19 +292,24 @@ impl Sampler {
         let (sources, map, out) =
             (&space.maps[of.src], &space.maps[of.dst], &mut space.edges[relation]);
         out.clear();
-        for (local, &node) in map.nodes.iter().enumerate() {
-            let tree = map.trees.get(local).copied();
-            let now = tree.map(|tree| space.trees[tree as usize].time);
-            for edge in self.part(relation, view, node, now).edges {
-                if let Some(src) = sources.find(view.sources[edge], tree)
-                    && !space.targets[relation].hides(view, edge, node)
-                {
-                    out.edges.push(edge);
-                    out.src.push(src);
-                    out.dst.push(local as u32);
+        for (chunk, nodes) in map.nodes.chunks(INDUCED_NODES).enumerate() {
+            let lists = self.adjacencies[relation].lists(&mut space.reader, nodes, |_| true)?;
+            let view = &lists.as_ref().map_or(*view, |lists| lists.view(view.offsets));
+            space.pager.bytes = space.pager.bytes.max(lists.as_ref().map_or(0, |of| of.bytes()));
+            for (local, &node) in (chunk * INDUCED_NODES..).zip(nodes) {
+                let tree = map.trees.get(local).copied();
+                let now = tree.map(|tree| space.trees[tree as usize].time);
+                for edge in self.part(relation, view, node, now).edges {
+                    if let Some(src) = sources.find(view.sources[edge], tree)
+                        && !space.targets[relation].hides(view, edge, node)
+                    {
+                        out.edges.push(if lists.is_some() { view.row(edge) } else { edge as u64 });
+                        out.src.push(src);
+                        out.dst.push(local as u32);
+                    }
                 }
+                space.reader.io().monitor.check()?;
             }
-            space.reader.io().monitor.check()?;
         }
         check_size(&space.edges)
     }

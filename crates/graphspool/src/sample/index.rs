@@ -2,13 +2,16 @@
 //! edges dropped, each node's edges in time order, weights summed. With it, every kind of draw
 //! is a binary search.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::adjacency::{Adjacency, Pins, View, pair_key};
+use super::adjacency::{Adjacency, PerEdge, Pins};
+use super::ends::{Ends, pair_key};
 use super::request::{Match, Request, TimeRule};
+use super::view::View;
 use crate::Result;
 use crate::error::fail;
 use crate::fetch::Table;
@@ -65,23 +68,23 @@ pub fn open(
     let edge_bytes = 8 * (1 + u64::from(recipe.is_timed()) + u64::from(recipe.weight.is_some()));
     let bytes = stored.offsets.bytes() + stored.sources.rows() * edge_bytes;
     let open = |index: Index, entry: Entry| {
-        let mut pins_here = Pins { tables: pins.tables.clone(), ..*pins };
-        let mut pin = |array: &ArrayEntry| {
+        let table = |array: &ArrayEntry| {
             let table = Table::stored(io, (entry.path(), &key), array, Some(entry.clone()))?;
-            pins_here.table(graph.catalog.share(table))
+            Ok(graph.catalog.share(table))
         };
-        let adjacency = Adjacency {
-            offsets: pin(&index.offsets)?,
-            sources: pin(&index.sources)?,
-            rows: Some((pin(&index.rows)?, index.rows.dtype)),
-            times: index.times.as_ref().map(&mut pin).transpose()?,
-            sums: index.sums.as_ref().map(&mut pin).transpose()?,
+        let tables = PerEdge {
+            sources: table(&index.sources)?,
+            rows: Some(table(&index.rows)?),
+            times: index.times.as_ref().map(table).transpose()?,
+            sums: index.sums.as_ref().map(table).transpose()?,
         };
-        Ok(Some((adjacency, pins_here.tables)))
+        // A damaged entry is built again, and must leave no trace in the budget.
+        let mut pins = pins.clone();
+        Ok(Some((pins.adjacency(relation, table(&index.offsets)?, tables)?, pins)))
     };
-    let build = |folder: &Path| recipe.build(Pins::unlimited(io, graph), folder);
-    let (adjacency, tables) = graph.scratch.obtain(io, ("index", &key), bytes, open, build)?;
-    pins.tables = tables;
+    let build = |folder: &Path| recipe.build(Pins::new(io, graph, true), folder);
+    let (adjacency, opened) = graph.scratch.obtain(io, ("index", &key), bytes, open, build)?;
+    *pins = opened;
     Ok(adjacency)
 }
 
@@ -129,7 +132,7 @@ impl Recipe<'_> {
         let mut hidden = Hidden::default();
         let mut reader = Reader::new(pins.io, Reader::ARENA_BYTES);
         for &(table, of, by) in &self.held_out {
-            let ends = (by != Match::Row).then(|| pins.ends(of)).transpose()?;
+            let ends = (by != Match::Row).then(|| Ends::open(pins, of)).transpose()?;
             let task = pins.io.monitor.task("finding the held-out edges", table.rows(), "edges");
             for start in (0..table.rows()).step_by(CHUNK) {
                 let bytes = table
@@ -156,7 +159,7 @@ impl Recipe<'_> {
         let (io, graph) = (pins.io, pins.graph);
         let hidden = self.hidden(&mut pins)?;
         let stored = pins.stored(self.relation, true)?;
-        let view = stored.view();
+        let nodes = stored.view().offsets.len() - 1;
         let [edge_time, source_time, weight] = [self.edge_time, self.source_time, self.weight]
             .map(|table| table.map(|t| Ok(Column(t, t.pin(io, &graph.scratch)?))).transpose());
         let columns = [edge_time?, source_time?, weight?];
@@ -170,13 +173,9 @@ impl Recipe<'_> {
         let mut times = self.is_timed().then(|| create("times", Dtype::Int64)).transpose()?;
         let mut sums = self.weight.map(|_| create("sums", Dtype::Float64)).transpose()?;
         let label = format!("indexing {}", graph.manifest.relation_label(self.relation));
-        let task = io.monitor.task(label, view.sources.len() as u64, "edges");
-        let (nodes, mut first, mut total) = (view.offsets.len() - 1, 0, 0u64);
-        while first < nodes {
-            let stop = view.offsets[first] + CHUNK as u64;
-            let end =
-                view.offsets.partition_point(|&start| start <= stop).clamp(first + 2, nodes + 1)
-                    - 1;
+        let task = io.monitor.task(label, stored.view().offsets[nodes], "edges");
+        let (mut reader, mut total) = (Reader::new(io, Reader::ARENA_BYTES), 0u64);
+        stored.scan(&mut reader, (|_| true, true), |Range { start: first, end }, view| {
             let mut edges = self.describe(view, first..end, &hidden, &columns)?;
             let mut rest = &mut edges[..];
             for dst in first..end {
@@ -198,9 +197,8 @@ impl Recipe<'_> {
             if let Some(sums) = &mut sums {
                 sums.push_ids(edges.iter().map(|edge| edge.weight.to_bits()))?;
             }
-            task.advance(view.offsets[end] - view.offsets[first])?;
-            first = end;
-        }
+            task.advance(view.offsets[end] - view.offsets[first])
+        })?;
         offsets.push(&[total])?;
         Ok(Index {
             offsets: offsets.finish(vec![nodes as u64 + 1])?,
@@ -214,8 +212,8 @@ impl Recipe<'_> {
     /// The edges into `nodes` that stay, with their times and weights.
     fn describe(
         &self,
-        view: View,
-        nodes: std::ops::Range<usize>,
+        view: &View,
+        nodes: Range<usize>,
         hidden: &Hidden,
         [edge_time, source_time, weight]: &[Option<Column>; 3],
     ) -> Result<Vec<Edge>> {

@@ -1,6 +1,6 @@
 //! Link seeds: their ends, their negatives, and hiding them from their own batch.
 
-use super::adjacency::{Ends, pair_key};
+use super::ends::{Ends, pair_key};
 use super::expand::Workspace;
 use super::negatives::Negatives;
 use super::output::{Output, widen};
@@ -50,7 +50,7 @@ impl Sampler {
                 let Ticket { seed, epoch, index, .. } = *ticket;
                 let random = Random::new(&[Self::NEGATIVES, seed, epoch, index, at as u64]);
                 let time = self.request.time.as_ref().map(|rule| (rule, &seeds.times[..]));
-                negatives.append(&mut both, rule, time, random, &space.reader.io().monitor)?;
+                negatives.append(&mut both, rule, time, random, &mut space.reader)?;
             }
             ends.push(both);
         }

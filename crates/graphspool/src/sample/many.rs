@@ -2,16 +2,38 @@
 
 use crossbeam_channel::bounded;
 
-use super::{Array, Subgraphs, Ticket, Workspace};
+use super::{Array, EdgePacks, Subgraphs, Ticket, Workspace};
 use crate::io::Io;
 use crate::memory::{Pool, cannot_spawn};
 use crate::{Error, Result};
 
+#[derive(Clone, Copy)]
+pub struct Batches<'a> {
+    pub source: &'a dyn Subgraphs,
+    pub tickets: &'a [Ticket],
+    pub threads: usize,
+    /// What was packed for these tickets.
+    pub edges: Option<&'a EdgePacks>,
+}
+
 /// Runs `work` on each batch as it is sampled, and gives `sink` the results in order.
 pub fn sample_many<T: Send>(
     io: &Io,
-    (source, tickets, threads): (&dyn Subgraphs, &[Ticket], usize),
+    batches: Batches,
     work: impl Fn(Vec<Array>, &mut Workspace, &Pool) -> Result<T> + Sync,
+    sink: impl FnMut(usize, T) -> Result<()>,
+) -> Result<()> {
+    let sample = |at: usize, space: &mut Workspace, pool: &Pool| {
+        space.pager.script = batches.edges.map(|packs| packs.script(at));
+        work(batches.source.sample(&batches.tickets[at], space, pool)?, space, pool)
+    };
+    for_each_ticket(io, batches, sample, sink)
+}
+
+pub(super) fn for_each_ticket<T: Send>(
+    io: &Io,
+    Batches { tickets, threads, .. }: Batches,
+    work: impl Fn(usize, &mut Workspace, &Pool) -> Result<T> + Sync,
     mut sink: impl FnMut(usize, T) -> Result<()>,
 ) -> Result<()> {
     let task = io.monitor.task("sampling ahead", tickets.len() as u64, "batches");
@@ -23,9 +45,8 @@ pub fn sample_many<T: Send>(
             let ((sender, receiver), pool, work) = (bounded(0), &pool, &work);
             let run = move || {
                 let mut space = Workspace::new(io);
-                for ticket in tickets.iter().skip(first).step_by(threads) {
-                    let one = || work(source.sample(ticket, &mut space, pool)?, &mut space, pool);
-                    if sender.send(Error::catch(one)).is_err() {
+                for at in (first..tickets.len()).step_by(threads) {
+                    if sender.send(Error::catch(|| work(at, &mut space, pool))).is_err() {
                         break;
                     }
                 }

@@ -2,6 +2,8 @@
 
 mod adjacency;
 mod choose;
+mod edge_packs;
+mod ends;
 mod expand;
 mod index;
 mod links;
@@ -9,17 +11,22 @@ mod many;
 mod negatives;
 mod node_map;
 mod output;
+mod pager;
 mod request;
 mod sampler;
 mod scores;
 mod seeds;
 mod time;
+mod view;
 
 use std::sync::Arc;
 
-pub use adjacency::{Ends, Graph};
+pub use adjacency::{Graph, OnDisk};
+pub use edge_packs::EdgePacks;
+pub use ends::Ends;
 pub use expand::Workspace;
-pub use many::sample_many;
+pub use many::{Batches, sample_many};
+pub use pager::Script;
 pub use request::{Request, Space};
 pub use sampler::Sampler;
 
@@ -92,6 +99,11 @@ pub trait Subgraphs: Send + Sync {
 
     /// Tables that it needs wholly in memory, and the bytes that it holds besides.
     fn pinned(&self) -> (&[Arc<Table>], u64);
+
+    /// The arrays of the topology that stay on disk, and in how many hops it reads them.
+    fn paged(&self) -> (&[OnDisk], usize) {
+        (&[], 0)
+    }
 
     /// Tables from which it reads a few rows for each batch.
     fn seed_tables(&self) -> Vec<Arc<Table>>;

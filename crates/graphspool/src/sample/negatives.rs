@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::adjacency::{Adjacency, Ends, Pins, pair_key};
+use super::adjacency::{Adjacency, Pins};
+use super::ends::{Ends, pair_key};
 use super::request::{Links, NegativeRule, Request, TimeRule};
 use crate::Result;
 use crate::error::fail;
 use crate::fetch::Table;
 use crate::io::Reader;
-use crate::progress::Monitor;
 use crate::random::Random;
 
 /// How many true edges may be drawn in a row before the candidates are searched in order.
@@ -128,12 +128,17 @@ impl Negatives {
         rule: &NegativeRule,
         time: Option<(&TimeRule, &[i64])>,
         mut random: Random,
-        monitor: &Monitor,
+        reader: &mut Reader,
     ) -> Result<()> {
-        let (positives, view) = (src.len(), self.true_edges.as_ref().map(Adjacency::view));
-        let is_free = |&(src, dst): &(u32, u32)| {
-            !view.is_some_and(|view| view.has_edge(src, dst))
-                && self.true_pairs.binary_search(&pair_key(src, dst)).is_err()
+        let (positives, monitor) = (src.len(), reader.io().monitor.clone());
+        // A failed read ends the search, as a free pair does.
+        let mut if_free = |(src, dst): (u32, u32)| {
+            let stored = self.true_edges.as_ref().map(|edges| edges.has_edge(reader, src, dst));
+            let given = self.true_pairs.binary_search(&pair_key(src, dst)).is_ok();
+            stored
+                .unwrap_or(Ok(false))
+                .map(|stored| (!stored && !given).then_some((src, dst)))
+                .transpose()
         };
         for at in (0..(positives as f64 * rule.amount).ceil() as usize).map(|at| at % positives) {
             monitor.check()?;
@@ -144,17 +149,17 @@ impl Negatives {
             };
             let mut draws = (0..MAX_DRAWS)
                 .map(|_| (source(&mut random), self.ends[1].draw(destinations, &mut random)));
-            let found = draws.find(is_free).or_else(|| {
+            let found = draws.find_map(&mut if_free).or_else(|| {
                 (0..if rule.triplet { 1 } else { MAX_SEARCHES }).find_map(|_| {
                     let (from, start) =
                         (source(&mut random), random.below(destinations as u64) as usize);
                     (start..destinations)
                         .chain(0..start)
                         .map(|at| (from, self.ends[1].node(at)))
-                        .find(is_free)
+                        .find_map(&mut if_free)
                 })
             });
-            let Some((from, to)) = found else {
+            let Some((from, to)) = found.transpose()? else {
                 fail!(
                     Input,
                     "no negative could be found for the link ({}, {}): every candidate is a true \

@@ -1,8 +1,8 @@
 //! A finished subgraph as int64 arrays under PyG's names.
 
-use super::adjacency::View;
 use super::expand::{AHEAD, Workspace};
 use super::request::SubgraphType;
+use super::view::View;
 use super::{Array, Sampler};
 use crate::Result;
 use crate::memory::Pool;
@@ -69,8 +69,8 @@ impl Sampler {
             }
             out.pairs(format!("e{at}/edge_index"), &of.src, &of.dst)?;
             let rows = (0..of.edges.len()).map(|at| {
-                view.prefetch_row(of.edges.get(at + 4 * AHEAD).map_or(0, |&edge| edge));
-                view.row(of.edges[at]) as i64
+                view.prefetch_row(of.edges.get(at + 4 * AHEAD).map_or(0, |&edge| edge as usize));
+                view.row(of.edges[at] as usize) as i64
             });
             out.list(format!("e{at}/e_id"), rows)?;
             if by_hop {
@@ -94,7 +94,9 @@ impl Sampler {
             (relation, &own.src, &own.dst, &own.edges),
             (mirror, &other.dst, &other.src, &other.edges),
         ] {
-            edges.extend((0..edge.len()).map(|at| (dst[at], src[at], views[of].row(edge[at]))));
+            edges.extend(
+                (0..edge.len()).map(|at| (dst[at], src[at], views[of].row(edge[at] as usize))),
+            );
         }
         // The sort is stable, so an edge that was sampled itself keeps its own id.
         edges.sort_by_key(|&(dst, src, _)| (dst, src));

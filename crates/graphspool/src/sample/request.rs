@@ -135,4 +135,20 @@ pub enum Space {
     Nodes(usize),
     /// The rows of a relation that owns its rows.
     Edges(usize),
+    /// The blocks of an adjacency on disk, named after its sources.
+    Blocks(u64),
+}
+
+impl Space {
+    pub(super) fn blocks_of(sources: &crate::fetch::Table) -> Self {
+        Self::Blocks(xxhash_rust::xxh3::xxh3_64(sources.key().as_bytes()))
+    }
+}
+
+impl Request {
+    /// Whether choosing among the relation's edges looks at their times, and at their weights.
+    pub(super) fn consults(&self, relation: usize, src: usize) -> [bool; 2] {
+        let asked = &self.relations[relation];
+        [asked.time.is_some() || self.node_times[src].is_some(), asked.weight.is_some()]
+    }
 }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use super::adjacency::{Adjacency, Ends, Graph, Pins, View};
+use super::adjacency::{Adjacency, Graph, OnDisk, Pins};
+use super::ends::Ends;
 use super::links::LinkSet;
 use super::negatives::Negatives;
 use super::output::Output;
-use super::request::{SeedKind, SeedTime};
+use super::request::{SeedKind, SeedTime, SubgraphType};
+use super::view::View;
 use super::{Array, Request, Space, Subgraphs, Ticket, Workspace, index};
 use crate::Result;
 use crate::fetch::Table;
@@ -16,7 +18,7 @@ use crate::store::fingerprint;
 
 pub struct Sampler {
     pub(super) graph: Arc<Graph>,
-    pub(super) request: Request,
+    pub(super) request: Arc<Request>,
     pub(super) tables: Vec<Arc<Table>>,
     pub(super) adjacencies: Vec<Adjacency>,
     /// Relations that share a fan-out.
@@ -24,6 +26,9 @@ pub struct Sampler {
     /// One for each set of seeds, if they are links.
     pub(super) links: Vec<Option<LinkSet>>,
     pinned: Vec<Arc<Table>>,
+    pub(super) paged: Vec<OnDisk>,
+    /// What reading those needs in flight.
+    arena_bytes: usize,
     fingerprint: String,
 }
 
@@ -33,15 +38,28 @@ impl Sampler {
     pub(super) const NEIGHBOURS: u64 = 2;
     pub(super) const NEGATIVES: u64 = 3;
 
-    /// Maps the topology, reading in at most `memory_bytes` of it, and builds missing indexes.
+    /// About the size of the request's per-edge arrays, and whether choosing reads whole lists.
+    pub fn edge_bytes(graph: &Graph, request: &Request) -> (u64, bool) {
+        let (mut bytes, mut reads_lists) = (0, request.subgraph == SubgraphType::Induced);
+        for (at, relation) in graph.manifest.relations.iter().enumerate() {
+            let wide = request.consults(at, relation.src).into_iter().filter(|&does| does).count();
+            let is_indexed = wide > 0 || !request.relations[at].held_out.is_empty();
+            let narrow = 1 + u64::from(is_indexed || relation.edge_ids.is_some());
+            bytes += relation.sources.rows() * (4 * narrow + 8 * wide as u64);
+            reads_lists |= wide > 0;
+        }
+        (bytes, reads_lists)
+    }
+
+    /// Builds missing indexes and maps the topology, reading in at most `memory_bytes` of it.
+    /// If it is `paged`, only the offsets are mapped.
     pub fn new(
         io: &Io,
         graph: Arc<Graph>,
-        request: Request,
-        tables: Vec<Arc<Table>>,
-        memory_bytes: u64,
+        (request, tables): (Arc<Request>, Vec<Arc<Table>>),
+        (memory_bytes, paged): (u64, bool),
     ) -> Result<Self> {
-        let mut pins = Pins { limit_bytes: memory_bytes, ..Pins::unlimited(io, &graph) };
+        let mut pins = Pins { limit_bytes: memory_bytes, ..Pins::new(io, &graph, paged) };
         let relations = &graph.manifest.relations;
         let adjacencies =
             (0..relations.len()).map(|at| index::open(&mut pins, &request, &tables, at));
@@ -60,21 +78,38 @@ impl Sampler {
             let SeedKind::Links(links) = kind else { return Ok(None) };
             let ends = match (links.pairs, links.relation) {
                 (Some(pairs), _) => Ends::given(tables[pairs].clone()),
-                (None, relation) => pins.ends(relation.expect("rows belong to a relation"))?,
+                (None, relation) => {
+                    Ends::open(&mut pins, relation.expect("rows belong to a relation"))?
+                }
             };
             let negatives = request.negatives.as_ref();
             let negatives = negatives
                 .map(|rule| Negatives::new(&mut pins, (&request, &tables), links, rule.filter));
-            let aligned = links.aligned.iter().map(|&(relation, _)| pins.ends(relation));
+            let aligned =
+                links.aligned.iter().map(|&(relation, _)| Ends::open(&mut pins, relation));
             let aligned = aligned.collect::<Result<_>>()?;
             Ok(Some(LinkSet { ends, aligned, negatives: negatives.transpose()? }))
         };
         let links =
             request.seeds.iter().map(|set| &set.kind).map(open_links).collect::<Result<_>>()?;
         let keys: Vec<&str> = tables.iter().map(|table| table.key()).collect();
-        let text = serde_json::to_string(&request).expect("a request is plain data");
+        let text = serde_json::to_string(&*request).expect("a request is plain data");
         let (fingerprint, pinned) = (fingerprint(&(&graph.manifest.id, text, keys)), pins.tables);
-        Ok(Self { graph, request, tables, adjacencies, groups, links, pinned, fingerprint })
+        let paged = pins.paged.unwrap_or_default();
+        let largest = paged.iter().map(|of| of.array.elements.bytes()).max().unwrap_or(0);
+        let arena_bytes = (largest as usize / 256).min(2 << 20);
+        Ok(Self {
+            graph,
+            request,
+            tables,
+            adjacencies,
+            groups,
+            links,
+            pinned,
+            paged,
+            arena_bytes,
+            fingerprint,
+        })
     }
 }
 
@@ -88,8 +123,10 @@ impl Subgraphs for Sampler {
         let views: Vec<View> = self.adjacencies.iter().map(Adjacency::view).collect();
         let mut out = Output { pool, arrays: Vec::new() };
         space.reset(self.graph.manifest.nodes.len(), views.len());
+        space.reader.widen(self.arena_bytes);
         self.plant(ticket, space, &mut out)?;
         self.expand(space, &views, [ticket.seed, ticket.epoch, ticket.index])?;
+        space.pager.bytes += self.arena_bytes;
         self.emit(space, &views, &mut out)?;
         Ok(out.arrays)
     }
@@ -100,8 +137,7 @@ impl Subgraphs for Sampler {
 
     fn score_bytes(&self, space: Space) -> u64 {
         let nodes: u64 = self.graph.manifest.nodes.iter().map(|of| of.count).sum();
-        12 * nodes
-            + if matches!(space, Space::Edges(_)) { 4 * self.graph.space_rows(space) } else { 0 }
+        12 * nodes + 4 * self.own_scores(space)
     }
 
     fn chosen_seeds(&self) -> u64 {
@@ -115,6 +151,10 @@ impl Subgraphs for Sampler {
     fn pinned(&self) -> (&[Arc<Table>], u64) {
         let negatives = self.links.iter().flatten().filter_map(|set| set.negatives.as_ref());
         (&self.pinned, negatives.map(Negatives::bytes).sum())
+    }
+
+    fn paged(&self) -> (&[OnDisk], usize) {
+        (&self.paged, if self.paged.is_empty() { 0 } else { self.request.hops })
     }
 
     fn seed_tables(&self) -> Vec<Arc<Table>> {

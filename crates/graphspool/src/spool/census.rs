@@ -53,7 +53,7 @@ pub fn take(io: &Io, order: &Order, tables: &[Arc<Table>]) -> Result<Census> {
             .for_each(|array| record::encode(&mut bytes, array.dtype, &array.shape, &array.data));
         Ok((arrays, bytes.len() as u64))
     };
-    sample_many(io, order.sampling(), measure, |_, (arrays, stored)| {
+    sample_many(io, order.batches, measure, |_, (arrays, stored)| {
         for (space, key) in &counted {
             if let Some(counts) = counts.get_mut(space) {
                 Array::ids(&arrays, key).iter().for_each(|&row| counts[row as usize] += 1.0);
@@ -74,7 +74,7 @@ pub fn take(io: &Io, order: &Order, tables: &[Arc<Table>]) -> Result<Census> {
         Ok(())
     })?;
 
-    let batches = order.tickets.len().max(1) as f64;
+    let batches = order.batches.tickets.len().max(1) as f64;
     let rank = |(space, mut counts): (Space, Vec<f32>)| {
         // A row that is asked for once gains nothing from being hot.
         counts.iter_mut().for_each(|n| *n = if *n < 2.0 { 0.0 } else { *n / batches as f32 });

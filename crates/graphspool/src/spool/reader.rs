@@ -9,8 +9,8 @@ use crate::error::{Kind, fail};
 use crate::fetch::{Catalog, Table};
 use crate::io::{DataFile, Extent, Io, Reader, folder};
 use crate::memory::Pool;
-use crate::sample::{Array, Lookup, Space, Subgraphs, Ticket, Workspace, sample_many};
-use crate::store::{ArrayEntry, MANIFEST, Scratch, document};
+use crate::sample::{Array, Batches, Lookup, Space, Subgraphs, Ticket, Workspace, sample_many};
+use crate::store::{ArrayEntry, Dtype, MANIFEST, Scratch, document};
 
 /// How many batches are counted to rank the rows of a replay from a store.
 const COUNTED_BATCHES: usize = 512;
@@ -20,7 +20,7 @@ pub struct Spool {
     pub manifest: Manifest,
     pub catalog: Catalog,
     /// For a replay from a store: each space, its rows, and an array that names them.
-    spaces: Vec<(Space, u64, String)>,
+    spaces: Vec<(Option<Space>, u64, String)>,
 }
 
 impl Spool {
@@ -46,13 +46,16 @@ impl Spool {
     }
 
     /// Readies it to supply subgraphs for these lookups in a store.
-    pub fn serving(mut self, lookups: &[Lookup]) -> Self {
-        let spaces =
-            lookups.iter().filter_map(|of| Some((of.space?, of.table.rows(), of.rows.clone())));
-        self.spaces = spaces.collect();
+    pub fn serving(mut self, lookups: &[Lookup]) -> Result<Self> {
+        if let Some(lookup) = lookups.iter().find(|of| !self.manifest.keys.contains(&of.rows)) {
+            let (path, key) = (self.path.join(MANIFEST), &lookup.rows);
+            fail!(Damaged, "{}: it lists no {key}. Write the spool again.", path.display());
+        }
+        self.spaces =
+            lookups.iter().map(|of| (of.space, of.table.rows(), of.rows.clone())).collect();
         self.spaces.sort_unstable();
         self.spaces.dedup();
-        self
+        Ok(self)
     }
 
     fn is_sound(&self) -> bool {
@@ -139,16 +142,30 @@ impl Spool {
         }
         let slots = self.manifest.columns.iter().flat_map(|column| &column.keys);
         let mut rest = &bytes[..];
-        let decode = |key: &String| match record::decode(&mut rest, key, pool) {
-            Some(array) => array,
-            None => fail!(
+        let (keys, mut arrays) = (&self.manifest.keys, Vec::new());
+        for key in keys.iter().chain(slots.clone()) {
+            let Some(array) = record::decode(&mut rest, key, pool) else { break };
+            arrays.push(array?);
+        }
+        let are_ids = |array: &Array, rows: u64| {
+            array.dtype == Dtype::Int64 && array.data.cast::<u64>().iter().all(|&id| id < rows)
+        };
+        let names_rows = |(_, rows, key): &(_, u64, String)| {
+            arrays.iter().find(|array| array.key == *key).is_some_and(|array| are_ids(array, *rows))
+        };
+        let is_sound = rest.is_empty()
+            && arrays.len() == keys.len() + slots.count()
+            && arrays[keys.len()..].iter().all(|slots| slots.dtype == Dtype::Int64)
+            && self.spaces.iter().all(names_rows);
+        if !is_sound {
+            fail!(
                 Damaged,
                 "{}: the record at offset {} is malformed. Write the spool again.",
                 self.path.join(&part.records.file.path).display(),
                 extent.offset
-            ),
-        };
-        self.manifest.keys.iter().chain(slots).map(decode).collect()
+            );
+        }
+        Ok(arrays)
     }
 
     /// The first batch of a part that this host has.
@@ -156,8 +173,8 @@ impl Spool {
         self.manifest.parts.iter().position(|part| self.has_part(part)).unwrap_or(0) as u64
     }
 
-    fn space(&self, space: Space) -> impl Iterator<Item = &(Space, u64, String)> {
-        self.spaces.iter().filter(move |(of, ..)| *of == space)
+    fn space(&self, space: Space) -> impl Iterator<Item = &(Option<Space>, u64, String)> {
+        self.spaces.iter().filter(move |(of, ..)| *of == Some(space))
     }
 }
 
@@ -184,7 +201,7 @@ impl Subgraphs for Spool {
         let mut scores = vec![0.0; self.score_bytes(space) as usize / 4];
         sample_many(
             io,
-            (self, &tickets, 2),
+            Batches { source: self, tickets: &tickets, threads: 2, edges: None },
             |arrays, _, _| Ok(arrays),
             |_, arrays| {
                 let rows = self.space(space).flat_map(|(_, _, key)| Array::ids(&arrays, key));

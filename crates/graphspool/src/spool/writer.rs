@@ -16,7 +16,7 @@ use crate::fetch::{Packing, Place, Swept, Table};
 use crate::io::folder::{self, Staging, Volume};
 use crate::io::{Extent, Io, OutputFile, PAGE_BYTES, Stream};
 use crate::memory::{Bytes, Pool};
-use crate::sample::{Array, Lookup, Subgraphs, Ticket, Workspace, sample_many};
+use crate::sample::{Array, Batches, Lookup, Workspace, sample_many};
 use crate::store::{ArrayEntry, Dtype, FileEntry, MANIFEST, document, fingerprint, unique_id};
 
 const PROGRESS: &str = "progress.json";
@@ -26,9 +26,8 @@ const MAX_EXTENTS: usize = 2_000_000;
 const MAX_PACKER_BYTES: u64 = 512 << 20;
 
 pub struct Order<'a> {
-    pub source: &'a dyn Subgraphs,
     /// Epoch after epoch, each with the same number of batches.
-    pub tickets: Vec<Ticket>,
+    pub batches: Batches<'a>,
     pub epochs: u64,
     pub parts: usize,
     /// Fields whose rows go into hot files and packs.
@@ -36,7 +35,6 @@ pub struct Order<'a> {
     /// Fields whose rows go into the records.
     pub embedded: Vec<Lookup>,
     pub layout: serde_json::Value,
-    pub threads: usize,
     /// The memory that writing may use.
     pub working_bytes: u64,
     /// How many bytes of hot rows a replay of such batches can hold.
@@ -45,10 +43,6 @@ pub struct Order<'a> {
 }
 
 impl Order<'_> {
-    pub(super) fn sampling(&self) -> (&dyn Subgraphs, &[Ticket], usize) {
-        (self.source, &self.tickets, self.threads)
-    }
-
     fn lookups_of<'a>(&'a self, table: &'a Arc<Table>) -> impl Iterator<Item = &'a Lookup> {
         self.packed.iter().filter(|of| Arc::ptr_eq(&of.table, table))
     }
@@ -62,8 +56,8 @@ struct Progress {
 }
 
 pub fn write(io: &Io, target: &Path, order: &Order) -> Result<Manifest> {
-    if order.tickets.len() * (1 + order.packed.len()) > MAX_EXTENTS {
-        let count = order.tickets.len();
+    if order.batches.tickets.len() * (1 + order.packed.len()) > MAX_EXTENTS {
+        let count = order.batches.tickets.len();
         fail!(
             Input,
             "{}: {count} batches are too many for one spool. Spool fewer epochs.",
@@ -72,9 +66,9 @@ pub fn write(io: &Io, target: &Path, order: &Order) -> Result<Manifest> {
     }
     // A sweep buffers at least a page for each batch.
     let keys = order.packed.iter().map(|of| order.lookups_of(&of.table).count()).max();
-    let least = (2 * PAGE_BYTES * order.tickets.len() * keys.unwrap_or(0)) as u64;
+    let least = (2 * PAGE_BYTES * order.batches.tickets.len() * keys.unwrap_or(0)) as u64;
     if least > order.working_bytes {
-        let (count, more) = (order.tickets.len(), show_bytes(least - order.working_bytes));
+        let (count, more) = (order.batches.tickets.len(), show_bytes(least - order.working_bytes));
         fail!(
             Budget,
             "{}: the memory budget is too small to pack {count} batches at once. Give {more} more, or spool fewer epochs.",
@@ -102,7 +96,13 @@ fn fill(io: &Io, staging: &Staging, target: &Path, order: &Order) -> Result<Mani
         census.choices.iter().map(|c| (c.ranking.as_ref().map(|r| &r.id), c.count)).collect();
     let fields: Vec<_> =
         order.packed.iter().map(|of| (&of.key, &of.rows, of.table.key())).collect();
-    let plan = fingerprint(&(order.source.fingerprint(), &order.tickets, order.parts, hot, fields));
+    let plan = fingerprint(&(
+        order.batches.source.fingerprint(),
+        order.batches.tickets,
+        order.parts,
+        hot,
+        fields,
+    ));
     let saved = document::read::<Progress>(&root.join(PROGRESS), PROGRESS_FORMAT).ok();
     let saved = saved.filter(|saved| saved.plan == plan && saved.columns.len() == tables.len());
     if saved.is_none() {
@@ -231,8 +231,8 @@ fn write_records(
     }
     let (mut keys, mut largest) = (Vec::new(), Largest::default());
     let work = |arrays, space: &mut _, pool: &_| encode(order, &columns, arrays, (space, pool));
-    sample_many(io, order.sampling(), work, |at, batch| {
-        let part = order.tickets[at].index as usize % order.parts;
+    sample_many(io, order.batches, work, |at, batch| {
+        let part = order.batches.tickets[at].index as usize % order.parts;
         let (file, extents) = &mut files[part];
         let start = Extent::at(extents.last().map_or(0, Extent::end));
         let mut stream = Stream::new(file, start, batch.bytes.len().min(2 << 20))?;
@@ -250,7 +250,7 @@ fn write_records(
     Ok(Manifest {
         id: unique_id(),
         epochs: order.epochs,
-        batches: order.tickets.len() as u64 / order.epochs,
+        batches: order.batches.tickets.len() as u64 / order.epochs,
         layout: order.layout.clone(),
         keys,
         columns: Vec::new(),
@@ -281,7 +281,12 @@ fn sweep(
     };
     // Saving writes out every buffer, so it comes after several times their size.
     let memory_bytes = (order.working_bytes / 4).min(MAX_PACKER_BYTES);
-    let swept = packing.sweep(io, (&files, memory_bytes), start, (4 * memory_bytes, &mut save))?;
+    let swept = packing.sweep(
+        io,
+        (&Vec::from_iter(&files), memory_bytes),
+        start,
+        (4 * memory_bytes, &mut save),
+    )?;
     save(swept.clone())?;
     let lists_in = |at| swept.lists.iter().zip(&homes).filter(move |(_, home)| **home == at);
     let extents = |at| lists_in(at).map(|(list, _)| list.clone()).collect();

@@ -72,11 +72,8 @@ impl Job<'_> {
         let slabs = self.plan_slabs(source)?;
         let Some(widest) = slabs.first().map(Range::len) else { return Ok(()) };
         let relation = &self.store.manifest.relations[relation];
-        let (offsets, nodes) = (self.table(&relation.offsets)?, self.table(&relation.sources)?);
-        // Damaged topology would otherwise index out of range.
-        self.read_rows(&offsets, |_| Ok(()))?;
-        self.read_rows(&nodes, |_| Ok(()))?;
-        let mut neighbours = Neighbours { offsets, nodes };
+        let mut neighbours =
+            self.checked(self.table(&relation.offsets)?, self.table(&relation.sources)?)?;
         if !incoming {
             neighbours =
                 self.transpose(&neighbours, self.store.manifest.nodes[relation.src].count)?;
@@ -250,10 +247,13 @@ impl Job<'_> {
         })?;
         (started..=count).try_for_each(|_| offsets.push(&[edges]))?;
         let open = |array| Table::stored(self.io, (&self.work, ""), &array, None);
-        Ok(Neighbours {
-            offsets: open(offsets.finish(vec![count + 1])?)?,
-            nodes: open(nodes.finish(vec![edges])?)?,
-        })
+        self.checked(open(offsets.finish(vec![count + 1])?)?, open(nodes.finish(vec![edges])?)?)
+    }
+
+    /// Damaged topology would otherwise index out of range.
+    fn checked(&self, offsets: Table, nodes: Table) -> Result<Neighbours> {
+        [&offsets, &nodes].into_iter().try_for_each(|table| self.read_rows(table, |_| Ok(())))?;
+        Ok(Neighbours { offsets, nodes })
     }
 }
 

@@ -107,6 +107,8 @@ pub struct IdMapper {
     threads: usize,
     /// Records of a kind, a length of two bytes, the id and, if it is declared, its node.
     mentions: Vec<Tape>,
+    /// The size of each part's table if all its mentions were distinct.
+    most_bytes: [usize; PARTS],
     route: Tape,
     /// The output and the number of mentions of each `push`.
     pushes: Vec<(usize, usize)>,
@@ -130,6 +132,7 @@ impl IdMapper {
             memory_bytes,
             threads: threads.clamp(1, (memory_bytes >> 26).max(1)),
             mentions: Vec::new(),
+            most_bytes: [0; PARTS],
             route: Tape::new(io, path.join("route"), (memory_bytes / 32).min(32 << 20)),
             pushes: Vec::new(),
             names,
@@ -150,6 +153,7 @@ impl IdMapper {
             assert!(id.len() <= MAX_ID_BYTES, "the reader refuses longer ids");
             // A part's hash table reads the low half of the hash.
             let part = (xxh3_64(id) >> 40) as u8;
+            self.most_bytes[usize::from(part)] += id.len() + part::MOST_ID_BYTES;
             let end = 3 + id.len();
             let extra = if role == Role::Declare { 4 } else { 0 };
             let record = self.mentions[usize::from(part)].append(end + extra)?;
@@ -173,6 +177,9 @@ impl IdMapper {
 
     pub fn finish(mut self, monitor: &Monitor, outputs: usize) -> Result<Numbering> {
         let task = monitor.task("numbering the ids", 4 * PARTS as u64, "steps");
+        // Threads share the tables' memory, so there are no more than are sure to have enough.
+        let largest = self.most_bytes.into_iter().max().unwrap_or(0).max(1);
+        self.threads = self.threads.min(self.memory_bytes / 4 / largest).max(1);
         let pool = thread_pool(self.threads)?;
         let mentions = std::mem::take(&mut self.mentions);
         let (io, table_bytes) = (self.io.clone(), self.memory_bytes / 4 / self.threads);

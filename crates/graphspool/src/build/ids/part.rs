@@ -12,6 +12,9 @@ const GROUP: usize = 32;
 const RANKED_BYTES: usize = 14;
 type Rank = [u32; 4];
 
+/// The most that `Distinct::bytes` counts for an id, beside its text.
+pub const MOST_ID_BYTES: usize = 13 + 5 * size_of::<Slot>();
+
 pub const DECLARE: u8 = 0;
 pub const ADD: u8 = 1;
 pub const REFER: u8 = 2;

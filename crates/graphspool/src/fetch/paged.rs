@@ -1,0 +1,176 @@
+//! An array of narrow elements that stays on disk, such as a relation's sources.
+//!
+//! A rank for each element would be as large as the array, so what is resident is chosen in
+//! *blocks*. They form a table of their own, which gets a ranking and a hot file like any column.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::locate::number_cold;
+use super::{Catalog, Place, Table, gather};
+use crate::Result;
+use crate::error::fail;
+use crate::io::{Io, Reader};
+use crate::memory::prefetch;
+
+const BLOCK: u64 = Paged::BLOCK_ELEMENTS;
+
+pub struct Paged {
+    pub elements: Arc<Table>,
+    pub blocks: Arc<Table>,
+    /// The elements after the last whole block.
+    tail: Vec<u8>,
+    /// For ids, what they stay below. Single reads have no checksum, and a wild id must not index.
+    limit: Option<u64>,
+}
+
+/// Where some elements are. Slots count through the resident blocks, the tail and then `cold`.
+pub struct Found {
+    place: Place,
+    slots: Vec<u64>,
+    /// Ascending, without repeats.
+    pub cold: Vec<u64>,
+}
+
+impl Paged {
+    pub const BLOCK_ELEMENTS: u64 = 32;
+
+    /// Compares the array with its checksums, unless scratch remembers that they matched.
+    pub fn new(
+        io: &Io,
+        catalog: &Catalog,
+        elements: Arc<Table>,
+        limit: Option<u64>,
+    ) -> Result<Self> {
+        catalog.check(io, &elements)?;
+        let blocks = catalog.share(elements.in_blocks(BLOCK));
+        let tail = blocks.rows() * BLOCK..elements.rows();
+        let tail = elements.read_to_vec(&mut Reader::new(io, 1 << 16), tail)?;
+        Ok(Self { elements, blocks, tail, limit })
+    }
+
+    pub fn is_resident(&self, place: &Place, position: u64) -> bool {
+        position / BLOCK >= self.blocks.rows() || place.row(position / BLOCK, 0).is_some()
+    }
+
+    pub fn locate(&self, place: Place, positions: &[u64]) -> Found {
+        let (whole, width) = (self.blocks.rows(), self.elements.row_bytes);
+        let held = place.resident_rows(whole);
+        let ranks = match &place {
+            Place::Hot { ranking: Some(ranking), .. } => ranking.ranks(),
+            _ => &[],
+        };
+        let mut missed = Vec::new();
+        let slot = |(at, &position): (usize, &u64)| {
+            prefetch(ranks, positions.get(at + 64).map_or(0, |&soon| (soon / BLOCK) as usize));
+            let block = position / BLOCK;
+            let rank = match ranks.get(block as usize) {
+                _ if block >= whole => return held * BLOCK + position % BLOCK,
+                Some(&rank) => rank.into(),
+                None => block,
+            };
+            if rank >= held {
+                missed.push((position, at));
+            }
+            rank * BLOCK + position % BLOCK
+        };
+        let mut slots: Vec<u64> = positions.iter().enumerate().map(slot).collect();
+        let cold = number_cold(missed, held * BLOCK + (self.tail.len() / width) as u64, &mut slots);
+        Found { place, slots, cold }
+    }
+
+    /// Copies the elements that were located into `out`. `read` supplies the cold ones.
+    pub fn take(
+        &self,
+        found: &Found,
+        out: &mut [u8],
+        read: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (width, mut rest) = (self.elements.row_bytes, self.tail.clone());
+        rest.resize(self.tail.len() + found.cold.len() * width, 0);
+        read(&mut rest[self.tail.len()..])?;
+        let hot = match &found.place {
+            Place::Cold => &[][..],
+            Place::Whole(rows) | Place::Hot { rows, .. } => rows,
+        };
+        let held = found.place.resident_rows(self.blocks.rows()) as usize * self.blocks.row_bytes;
+        gather(out, width, &found.slots, &hot[..held], &rest, None);
+        self.check_ids(out)
+    }
+
+    /// Reads the elements at `positions`, which ascend, from the file.
+    pub fn read_cold(&self, reader: &mut Reader, positions: &[u64], out: &mut [u8]) -> Result<()> {
+        let width = self.elements.row_bytes;
+        self.elements.read_sorted(reader, positions, |at, element| {
+            out[at * width..][..width].copy_from_slice(element);
+            Ok(())
+        })
+    }
+
+    /// The elements of these ranges, one range after the other.
+    pub fn ranges<T: Pod>(&self, reader: &mut Reader, ranges: &[Range<usize>]) -> Result<Vec<T>> {
+        let (place, width, block) = (self.blocks.place(), size_of::<T>(), BLOCK as usize);
+        assert_eq!(width, self.elements.row_bytes);
+        let mut items = vec![T::zeroed(); ranges.iter().map(Range::len).sum()];
+        let (mut rest, mut cold): (&mut [u8], _) = (bytemuck::cast_slice_mut(&mut items), vec![]);
+        for range in ranges.iter().filter(|range| !range.is_empty()) {
+            for number in range.start / block..range.end.div_ceil(block) {
+                let [start, end] = [range.start, range.end]
+                    .map(|at| (at.saturating_sub(number * block)).min(block) * width);
+                let out = rest.split_off_mut(..end - start).expect("sized above");
+                let resident = match number as u64 {
+                    number if number == self.blocks.rows() => Some(&self.tail[..]),
+                    number => place.row(number, self.blocks.row_bytes),
+                };
+                match resident {
+                    Some(bytes) => out.copy_from_slice(&bytes[start..end]),
+                    None => cold.push((number as u64, start..end, out)),
+                }
+            }
+        }
+        cold.sort_by_key(|&(number, ..)| number);
+        let numbers: Vec<u64> = cold.iter().map(|&(number, ..)| number).collect();
+        self.blocks.read_sorted(reader, &numbers, |at, bytes| {
+            let (_, part, out) = &mut cold[at];
+            out.copy_from_slice(&bytes[part.clone()]);
+            Ok(())
+        })?;
+        self.check_ids(bytemuck::cast_slice(&items))?;
+        Ok(items)
+    }
+
+    /// One long range, read in order whatever is resident.
+    pub fn stretch<T: Pod>(
+        &self,
+        reader: &mut Reader,
+        range: Range<u64>,
+        out: &mut Vec<T>,
+    ) -> Result<()> {
+        out.resize((range.end - range.start) as usize, T::zeroed());
+        let mut rest: &mut [u8] = bytemuck::cast_slice_mut(out);
+        self.elements.read_range(reader, range, |bytes| {
+            rest.split_off_mut(..bytes.len()).expect("sized above").copy_from_slice(bytes);
+            Ok(())
+        })?;
+        self.check_ids(bytemuck::cast_slice(out))
+    }
+
+    pub fn check_ids(&self, bytes: &[u8]) -> Result<()> {
+        let Some(limit) = self.limit else { return Ok(()) };
+        let largest = match self.elements.row_bytes {
+            4 => bytes.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id)).max().map(u64::from),
+            _ => bytes.as_chunks().0.iter().map(|&id| u64::from_le_bytes(id)).max(),
+        };
+        if let Some(id) = largest.filter(|&id| id >= limit) {
+            fail!(
+                Damaged,
+                "{}: damaged: it gave the id {id}, where there are {limit}. Run `graphspool \
+                 verify`, and check the disk.",
+                self.elements.label
+            );
+        }
+        Ok(())
+    }
+}

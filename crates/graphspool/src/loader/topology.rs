@@ -1,0 +1,47 @@
+//! Whether a loader's topology is mapped whole, or stays on disk with its hot lists resident.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::Result;
+use crate::error::Kind;
+use crate::fetch::Table;
+use crate::io::Io;
+use crate::sample::{Graph, Lookup, Request, Sampler};
+
+/// Edges that would take more of the budget than this leave too little of it for hot rows.
+const MOST_RESIDENT: f64 = 0.6;
+
+impl Engine {
+    /// Gives `make` a sampler of the likelier kind and, if the budget refuses it, one of the other.
+    pub fn with_sampler<T>(
+        &self,
+        io: &Io,
+        graph: &Arc<Graph>,
+        (request, tables, lookups): (Request, Vec<Arc<Table>>, &[Lookup]),
+        make: impl Fn(Arc<Sampler>) -> Result<T>,
+    ) -> Result<T> {
+        let (memory_bytes, (edge_bytes, reads_lists)) =
+            (self.memory_bytes, Sampler::edge_bytes(graph, &request));
+        let columns = Table::distinct(lookups.iter().map(|of| &of.table));
+        let on_disk = columns.iter().filter(|table| table.file().is_some());
+        let is_short = edge_bytes + on_disk.map(|table| table.bytes()).sum::<u64>() > memory_bytes;
+        // Whole lists cost their degree to read, so they stay in memory whenever they can.
+        let share = if is_short && !reads_lists { MOST_RESIDENT } else { 1.0 };
+        let request = Arc::new(request);
+        let open = |paged| {
+            let asked = (request.clone(), tables.clone());
+            make(Arc::new(Sampler::new(io, graph.clone(), asked, (memory_bytes, paged))?))
+        };
+        if let Some(paged) = self.options.paged_topology {
+            return open(paged);
+        }
+        let paged = edge_bytes as f64 > share * memory_bytes as f64;
+        match open(paged) {
+            Err(e) if e.kind == Kind::Budget && !paged => open(true),
+            // The refusal names the least budget, which is that of the topology on disk.
+            Err(e) if e.kind == Kind::Budget && edge_bytes < memory_bytes => open(false).or(Err(e)),
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The source and destination of a relation's rows.
+
+use std::sync::Arc;
+
+use super::adjacency::{Adjacency, Graph, Pins};
+use crate::Result;
+use crate::fetch::Table;
+use crate::io::{Io, Reader};
+
+/// A source and a destination as one key.
+#[inline]
+pub fn pair_key(src: u32, dst: u32) -> u64 {
+    u64::from(dst) << 32 | u64::from(src)
+}
+
+pub struct Ends(Source);
+
+enum Source {
+    Stored { table: Arc<Table>, flipped: bool },
+    Merged(Adjacency),
+}
+
+impl Ends {
+    pub fn of(io: &Io, graph: &Graph, relation: usize) -> Result<Self> {
+        Self::open(&mut Pins::new(io, graph, true), relation)
+    }
+
+    pub(super) fn open(pins: &mut Pins, relation: usize) -> Result<Self> {
+        let owner = pins.graph.manifest.owner(relation);
+        Ok(Self(match &pins.graph.manifest.relations[owner].ends {
+            Some(ends) => {
+                let table = pins.graph.catalog.table(pins.io, ends)?;
+                Source::Stored { table, flipped: owner != relation }
+            }
+            None => Source::Merged(pins.stored(owner, false)?),
+        }))
+    }
+
+    /// For a table of `[source, destination]` rows.
+    pub fn given(table: Arc<Table>) -> Self {
+        Self(Source::Stored { table, flipped: false })
+    }
+
+    pub fn table(&self) -> Option<&Arc<Table>> {
+        match &self.0 {
+            Source::Stored { table, .. } => Some(table),
+            Source::Merged(_) => None,
+        }
+    }
+
+    pub fn read(&self, reader: &mut Reader, rows: &[u64]) -> Result<Vec<[u32; 2]>> {
+        match &self.0 {
+            Source::Stored { table, flipped } => {
+                let ids = table.dtype.to_ints(&table.read(reader, rows)?);
+                let pair = |&[src, dst]: &[i64; 2]| if *flipped { [dst, src] } else { [src, dst] };
+                Ok(ids.as_chunks().0.iter().map(|ends| pair(ends).map(|id| id as u32)).collect())
+            }
+            Source::Merged(adjacency) => {
+                let (offsets, sources) =
+                    (adjacency.view().offsets, adjacency.sources_at(reader, rows)?);
+                let dst = |row: u64| offsets.partition_point(|&start| start <= row) as u32 - 1;
+                Ok(sources.into_iter().zip(rows).map(|(src, &row)| [src, dst(row)]).collect())
+            }
+        }
+    }
+}
