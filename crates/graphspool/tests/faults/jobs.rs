@@ -1,0 +1,162 @@
+//! A small graph, and the commands that the tests run on it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use graphspool::io::folder::Staging;
+use graphspool::io::{Disk, Io, Reader};
+use graphspool::loader::{Engine, Epoch, Loader, Next, Pass, Replay};
+use graphspool::memory::Bytes;
+use graphspool::random::Random;
+use graphspool::sample::{Array, Graph, Lookup, Space};
+use graphspool::spool::Spool;
+use graphspool::store::Scratch;
+use graphspool::{Result, build};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+pub const EPOCHS: u64 = 2;
+
+/// Each batch's fields, by name.
+pub type Batches = Vec<Vec<(String, Vec<u8>)>>;
+
+fn typed<T: DeserializeOwned>(value: Value) -> T {
+    serde_json::from_value(value).unwrap()
+}
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub nodes: u64,
+    pub edges: u64,
+    pub width: u64,
+}
+
+impl Shape {
+    pub const USUAL: Self = Self { nodes: 400, edges: 3000, width: 50 };
+
+    fn row(self, node: u64) -> impl Iterator<Item = f32> {
+        (node * self.width..(node + 1) * self.width).map(|number| number as f32)
+    }
+
+    pub fn import(self, disk: Arc<dyn Disk>, store: &Path) -> Result<()> {
+        let mut random = Random::new(&[7]);
+        let ends: Vec<u64> = (0..2 * self.edges).map(|_| random.below(self.nodes)).collect();
+        let x: Vec<f32> = (0..self.nodes).flat_map(|node| self.row(node)).collect();
+        let arrays = [bytemuck::cast_slice::<_, u8>(&ends), bytemuck::cast_slice(&x)];
+        let input = |at: usize, dtype: &str, shape: [u64; 2]| {
+            json!({"label": "array", "location": {"memory": at}, "dtype": dtype, "shape": shape,
+                "fortran": false, "big_endian": false, "refer": false})
+        };
+        let recipe = json!({
+            "typed": false, "attributes": {}, "memory_bytes": 32 << 20, "threads": 1,
+            "nodes": [{"name": "", "count": self.nodes, "splits": {}, "extras": {},
+                "columns": {"x": input(1, "float32", [self.nodes, self.width])}}],
+            "relations": [{"src": 0, "name": "", "dst": 0, "symmetric": false, "reverse": null,
+                "ends": input(0, "int64", [self.edges, 2]), "columns": {}, "splits": {}}],
+        });
+        let arrays = arrays.map(|bytes| Bytes::new(Arc::new(bytes.to_vec())));
+        build::import(&Io::new(disk), &typed(recipe), &arrays, Staging::begin(store, false)?)
+    }
+
+    /// Panics at a row that is not its node's.
+    fn drain(self, mut epoch: Epoch, batches: &mut Batches) -> Result<()> {
+        loop {
+            let arrays = match epoch.next(Duration::from_millis(50))? {
+                Next::Batch(arrays) => arrays,
+                Next::NotYet => continue,
+                Next::End => return Ok(()),
+            };
+            let rows = Array::ids(&arrays, "n0/n_id").iter().flat_map(|&node| self.row(node));
+            let x = arrays.iter().find(|array| array.key == "n0/x").unwrap();
+            assert!(rows.eq(x.data.cast::<f32>().iter().copied()), "a wrong row");
+            batches.push(arrays.into_iter().map(|of| (of.key, of.data.to_vec())).collect());
+        }
+    }
+
+    fn collect(self, start: impl Fn(Pass) -> Result<Epoch>) -> Result<Batches> {
+        let mut batches = Vec::new();
+        passes().into_iter().try_for_each(|pass| self.drain(start(pass)?, &mut batches))?;
+        Ok(batches)
+    }
+
+    fn loader(self, engine: &Arc<Engine>, store: &Path, plan: &str) -> Result<(Loader, Io)> {
+        let (io, graph) =
+            (Io::new(engine.disk.clone()), Graph::open(store, engine.scratch.clone())?);
+        let table = graph.catalog.table(&io, &graph.manifest.nodes[0].columns["x"])?;
+        let (key, rows) = ("n0/x".into(), "n0/n_id".into());
+        let lookups = vec![Lookup { key, table, rows, space: Some(Space::Nodes(0)) }];
+        let request = json!({
+            "seeds": [{"count": self.nodes / 4, "kind": {"nodes": 0}}], "aligned": false,
+            "batch_size": self.nodes / 8, "shuffle": true, "drop_last": false, "hops": 2,
+            "relations": [{"fanouts": [2, 2], "held_out": []}], "node_times": [null],
+            "shared_fanout": false, "replace": false, "disjoint": false, "layers": false,
+            "subgraph": "directional",
+        });
+        let hints = (Some(typed(json!(plan))), Some(EPOCHS));
+        let asked = (typed(request), vec![], &lookups[..]);
+        let loader = engine.with_sampler(&io, &Arc::new(graph), asked, |sampler| {
+            Loader::new(&io, engine.clone(), (sampler, lookups.clone()), hints)
+        });
+        Ok((loader?, io))
+    }
+
+    pub fn load(self, engine: &Arc<Engine>, store: &Path, plan: &str) -> Result<Batches> {
+        let (loader, io) = self.loader(engine, store, plan)?;
+        self.collect(|pass| loader.start(&io, pass))
+    }
+
+    pub fn spool(self, engine: &Arc<Engine>, store: &Path, path: &Path) -> Result<()> {
+        let (loader, io) = self.loader(engine, store, "direct")?;
+        let options = json!({"path": path, "epochs": EPOCHS, "parts": 2, "topology_only": false, "layout": {}});
+        loader.spool(&io, passes(), typed(options)).map(drop)
+    }
+
+    pub fn replay(self, engine: &Arc<Engine>, path: &Path) -> Result<Batches> {
+        let (io, spool) = (Io::new(engine.disk.clone()), Spool::open(path, &engine.scratch)?);
+        let replay = Replay::new(&io, engine.clone(), Arc::new(spool), 0)?;
+        self.collect(|pass| replay.start(&io, pass))
+    }
+}
+
+fn passes() -> Vec<Pass> {
+    let shard = json!({"rank": 0, "world": 1, "even": false, "local_rank": 0, "local_ranks": 1});
+    let pass = |epoch| typed(json!({"seed": 3, "epoch": epoch, "first_step": 0, "shard": shard}));
+    (0..EPOCHS).map(pass).collect()
+}
+
+/// A third of the rows are hot.
+pub fn engine(disk: Arc<dyn Disk>, scratch: &Path, paged: bool) -> Arc<Engine> {
+    let mut engine = Engine::new(typed(json!({
+        "memory_bytes": 16 << 20, "scratch": scratch, "scratch_bytes": 64 << 20, "threads": 2,
+        "io": "auto", "hot_fraction": 0.33, "paged_topology": paged,
+    })));
+    engine.disk = disk;
+    Arc::new(engine)
+}
+
+/// Sets the column `name` to the sum of each node's neighbours' rows.
+pub fn derive(disk: Arc<dyn Disk>, store: &Path, name: &str) -> Result<()> {
+    let request = json!({
+        "store_id": graphspool::store::Store::open(store)?.manifest.id, "owner": {"nodes": 0},
+        "column": "x", "name": name, "dtype": "float32", "replace": true,
+        "operation": {"neighbours": {"relation": 0, "incoming": false, "mean": false}},
+        "record": {}, "record_key": "", "memory_bytes": 32 << 20, "threads": 1,
+    });
+    build::derive(&Io::new(disk), store, &typed(request)).map(drop)
+}
+
+/// Every array of a store, compared with its checksums.
+pub fn contents(store: &Path) -> Result<Vec<Vec<u8>>> {
+    let (io, graph) = (Io::default(), Graph::open(store, Scratch::new(Path::new("unused"), None))?);
+    let (task, mut reader) = (io.monitor.task("", 0, ""), Reader::new(&io, 1 << 16));
+    let read = |array| {
+        let mut all = Vec::new();
+        graph.catalog.peek(&io, array)?.read_checked(&mut reader, &task, |bytes| {
+            all.extend_from_slice(bytes);
+            Ok(())
+        })?;
+        Ok(all)
+    };
+    graph.manifest.arrays().map(read).collect()
+}
