@@ -24,6 +24,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+# The main thread is then the only one that is not graphspool's.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 import numpy as np
 
 import graphspool
@@ -31,8 +34,8 @@ import graphspool
 NODES, EDGES, EPOCHS = 150_000, 600_000, 3
 BUDGET = "72MiB"
 HANG_S = 60
-#: How far each count may grow. RSS varies with the buffers that the pool has kept.
-ALLOWED = {"threads": 0, "descriptors": 0, "RSS, MiB": 16, "scratch files": 0}
+#: RSS varies with the buffers that the pool has kept. No other count may grow at all.
+RSS_GROWTH_MIB = 16
 SEEDS = {"nodes": np.arange(0, NODES, 75)}
 LINKS = {"edges": np.arange(0, EDGES, 600), "neg_sampling": "binary"}
 REQUESTS: dict[str, dict[str, Any]] = {
@@ -148,8 +151,10 @@ class Soak:
         self.passes.pop(name, None)
 
     def remake(self, name: str) -> None:
+        """Half of the loaders last the whole run, so that what builds up in one is seen."""
         self.drop(name)
-        self.loaders[name] = self.make(name)
+        if name in list(REQUESTS)[::2]:
+            self.loaders[name] = self.make(name)
 
     def fork(self, name: str) -> None:
         """The child drops the passes that it inherits, and starts its own."""
@@ -198,19 +203,30 @@ class Soak:
                 shown = now
 
     def settled(self) -> dict[str, int]:
-        """The counts once every loader has gone through the same epochs, and stands idle."""
+        """The counts after the same epochs of every loader, with the graph still open.
+
+        An idle loader may hold windows in scratch, so files are counted once it is gone.
+        """
         signal.alarm(HANG_S)
         self.passes.clear()
         for name, epoch in itertools.product(REQUESTS, range(EPOCHS)):
             list(self.checked(name, epoch))
-        gc.collect()
-        # What glibc keeps of freed memory is no leak.
-        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
-        before, now = None, counts(self.work)
-        while before != now:
-            time.sleep(0.5)
-            before, now = now, counts(self.work)
-        return now
+        idle = quiet_counts(self.work)
+        self.loaders.clear()
+        gone = quiet_counts(self.work)
+        self.loaders = {name: self.make(name) for name in REQUESTS}
+        return gone | {f"{name}, loaders idle": idle[name] for name in ("threads", "RSS (MiB)")}
+
+
+def quiet_counts(work: Path) -> dict[str, int]:
+    """Waits a while for a window that is being packed."""
+    gc.collect()
+    end = time.monotonic() + HANG_S / 4
+    while counts(work)["threads"] > 1 and time.monotonic() < end:
+        time.sleep(0.1)
+    # What glibc keeps of freed memory is no leak.
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    return counts(work)
 
 
 def counts(work: Path) -> dict[str, int]:
@@ -218,7 +234,7 @@ def counts(work: Path) -> dict[str, int]:
     return {
         "threads": len(os.listdir("/proc/self/task")),
         "descriptors": len(os.listdir("/proc/self/fd")),
-        "RSS, MiB": pages * os.sysconf("SC_PAGESIZE") >> 20,
+        "RSS (MiB)": pages * os.sysconf("SC_PAGESIZE") >> 20,
         "scratch files": sum(len(files) for _, _, files in os.walk(work / "scratch")),
     }
 
@@ -251,10 +267,10 @@ def main() -> int:
             signal.alarm(0)
     print(", ".join(f"{name}: {count:,}" for name, count in sorted(soak.done.items())))
     print(f"no wrong batch; the slowest answer to SIGINT took {soak.slowest_interrupt_s:.2f} s")
-    leaks = [name for name, most in ALLOWED.items() if end[name] - start[name] > most]
-    print(f"{'':14}{'start':>7}{'end':>7}")
-    for name in ALLOWED:
-        print(f"{name:14}{start[name]:7}{end[name]:7}{'  LEAK' * (name in leaks)}")
+    leaks = [name for name in end if end[name] - start[name] > RSS_GROWTH_MIB * ("RSS" in name)]
+    print(f"{'':24}{'start':>7}{'end':>7}")
+    for name in end:
+        print(f"{name:24}{start[name]:7}{end[name]:7}{'  LEAK' * (name in leaks)}")
     return int(bool(leaks))
 
 
