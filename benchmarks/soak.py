@@ -2,6 +2,7 @@
 
 Every batch is compared with a reference. The exit status is 1 after a wrong batch or a leak of
 threads, descriptors, memory or scratch files. A step that hangs ends the run with its stacks.
+It needs glibc 2.33 or later.
 """
 
 import argparse
@@ -34,8 +35,10 @@ import graphspool
 NODES, EDGES, EPOCHS = 150_000, 600_000, 3
 BUDGET = "72MiB"
 HANG_S = 60
-#: RSS varies with the buffers that the pool has kept. No other count may grow at all.
-RSS_GROWTH_MIB = 16
+#: No other count may grow at all. RSS includes free memory that malloc keeps for each thread, which
+#: levels off, so the heap that is in use is held to a closer bound.
+GROWTH = {"RSS (MiB)": 32, "heap (KiB)": 2048}
+LIBC = ctypes.CDLL(None)
 SEEDS = {"nodes": np.arange(0, NODES, 75)}
 LINKS = {"edges": np.arange(0, EDGES, 600), "neg_sampling": "binary"}
 REQUESTS: dict[str, dict[str, Any]] = {
@@ -57,6 +60,12 @@ for delay in sys.stdin:
     if os.getppid() == parent:
         os.kill(parent, signal.SIGINT)
 """
+
+
+class Mallinfo(ctypes.Structure):
+    """glibc's `mallinfo2`. Fields 4 and 7 are the bytes in use, mapped and in arenas."""
+
+    _fields_ = (("fields", ctypes.c_size_t * 10),)
 
 
 class Fault(Exception):
@@ -215,7 +224,7 @@ class Soak:
         self.loaders.clear()
         gone = quiet_counts(self.work)
         self.loaders = {name: self.make(name) for name in REQUESTS}
-        return gone | {f"{name}, loaders idle": idle[name] for name in ("threads", "RSS (MiB)")}
+        return gone | {f"{name}, loaders idle": idle[name] for name in ("threads", *GROWTH)}
 
 
 def quiet_counts(work: Path) -> dict[str, int]:
@@ -224,17 +233,19 @@ def quiet_counts(work: Path) -> dict[str, int]:
     end = time.monotonic() + HANG_S / 4
     while counts(work)["threads"] > 1 and time.monotonic() < end:
         time.sleep(0.1)
-    # What glibc keeps of freed memory is no leak.
-    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    LIBC.malloc_trim(0)
     return counts(work)
 
 
 def counts(work: Path) -> dict[str, int]:
+    LIBC.mallinfo2.restype = Mallinfo
+    heap = LIBC.mallinfo2().fields
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
         "threads": len(os.listdir("/proc/self/task")),
         "descriptors": len(os.listdir("/proc/self/fd")),
         "RSS (MiB)": pages * os.sysconf("SC_PAGESIZE") >> 20,
+        "heap (KiB)": (heap[4] + heap[7]) >> 10,
         "scratch files": sum(len(files) for _, _, files in os.walk(work / "scratch")),
     }
 
@@ -267,10 +278,10 @@ def main() -> int:
             signal.alarm(0)
     print(", ".join(f"{name}: {count:,}" for name, count in sorted(soak.done.items())))
     print(f"no wrong batch; the slowest answer to SIGINT took {soak.slowest_interrupt_s:.2f} s")
-    leaks = [name for name in end if end[name] - start[name] > RSS_GROWTH_MIB * ("RSS" in name)]
-    print(f"{'':24}{'start':>7}{'end':>7}")
+    leaks = [name for name in end if end[name] - start[name] > GROWTH.get(name.split(",")[0], 0)]
+    print(f"{'':26}{'start':>7}{'end':>7}")
     for name in end:
-        print(f"{name:24}{start[name]:7}{end[name]:7}{'  LEAK' * (name in leaks)}")
+        print(f"{name:26}{start[name]:7}{end[name]:7}{'  LEAK' * (name in leaks)}")
     return int(bool(leaks))
 
 
