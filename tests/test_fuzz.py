@@ -8,18 +8,13 @@ from fuzzing import DROP
 
 import graphspool
 
-#: The engine does not yet compare a record's arrays with the lookups of a topology-only spool.
-UNCHECKED_RECORDS = pytest.mark.xfail(reason="the engine reports an internal error", strict=False)
 CASES = {"npy": 600, "store": 300, "tables": 250, "spool": 250, "records": 60}
 CASES |= {"topology-spool": 200, "topology-records": 60}
 X = ("nodes", 0, "columns", "x")
 LOOKUP = ("layout", "store", "lookups", 0)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[UNCHECKED_RECORDS] * ("topology" in name)) for name in CASES],
-)
+@pytest.mark.parametrize("name", CASES)
 def test_mutations_work_or_are_refused_by_name(name, tmp_path):
     target, rng = fuzzing.target(name, tmp_path), random.Random(0)
     cases = [target.draw(rng) for _ in range(CASES[name])]
@@ -85,7 +80,6 @@ def test_manifests_that_do_not_hold_together(name, place, value, tmp_path):
         list(graphspool.Spool(target.path)) if "spool" in name else graphspool.open(target.path)
 
 
-@UNCHECKED_RECORDS
 @pytest.mark.parametrize(
     ("name", "case"),
     [
