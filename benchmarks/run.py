@@ -19,7 +19,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ENVS = HERE.parent / ".envs"
-SCALES = {"cite": "0.1", "flat": "0.1", "trade": "1"}
+SCALES = {"cite": "0.1", "cite-small": "0.01", "flat": "0.1", "trade": "1"}
 EPOCH = {"cite": 109, "flat": 65}
 MEMORY = {"cite": "4GiB", "flat": "2GiB"}
 RAM = {"cite": 5, "flat": 3}
@@ -41,7 +41,8 @@ class Bench:
 
     def graph(self, name: str) -> str:
         if not (self.folder / name).exists():
-            self.call(sys.executable, HERE / "make_graph.py", name, "new", "--scale", SCALES[name])
+            kind = name.split("-")[0]
+            self.call(sys.executable, HERE / "make_graph.py", kind, "new", "--scale", SCALES[name])
             (self.folder / "new").rename(self.folder / name)
         return name
 
@@ -96,14 +97,28 @@ def ratio(what: str, peer: float, own: float, unit: str = "s") -> None:
     print(f"{what}: {peer / own:.2f}x ({peer:.1f} {unit} against {own:.1f})", flush=True)
 
 
-def imports(bench: Bench) -> None:
-    shutil.rmtree(bench.folder / "cite.gs", ignore_errors=True)
-    line, started = importing(bench.graph("cite"), "cite.gs"), time.perf_counter()
+def timed_import(bench: Bench, graph: str) -> float:
+    """From an empty page cache."""
+    shutil.rmtree(bench.folder / f"{graph}.gs", ignore_errors=True)
+    os.sync()
+    for path in (bench.folder / graph).glob("*.npy"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    line, started = importing(graph, f"{graph}.gs"), time.perf_counter()
     child = subprocess.Popen(line, cwd=bench.folder, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0, "the import failed"
     seconds = time.perf_counter() - started
-    print(f"import of cite within 1GiB: {seconds:.0f} s, peak {usage.ru_maxrss >> 10} MiB")
+    print(f"import of {graph} within 1GiB: {seconds:.1f} s, peak {usage.ru_maxrss >> 10} MiB")
+    return seconds
+
+
+def imports(bench: Bench) -> None:
+    large, small = (
+        statistics.median(timed_import(bench, bench.graph(name)) for _ in range(bench.runs))
+        for name in ("cite", "cite-small")
+    )
+    ratio("import of cite, scale 0.1 against 0.01", large, small)
 
 
 def cite(bench: Bench) -> None:
@@ -162,7 +177,10 @@ def replay(bench: Bench) -> None:
         print(f"{graph}, spool: {facts['bytes'] / 1e9:.1f} GB in {seconds:.0f} s")
         own = bench.epochs(graph, 3, "--store spool")
         shutil.rmtree(spool)
-        ratio(f"{graph}, replay, pyg-ram", bench.peer_s("pyg-ram", graph, 3), own["total_s"])
+        for peer in ("pyg-ram", "pyg-ram-reuse"):
+            ratio(f"{graph}, replay, {peer}", bench.peer_s(peer, graph, 3), own["total_s"])
+        steady_ms = 1e3 * (own["total_s"] - own["first_batch_s"]) / (3 * EPOCH[graph])
+        print(f"{graph}, replay after its first batch: {steady_ms:.1f} ms a batch", flush=True)
 
 
 def slow(bench: Bench) -> None:
@@ -170,6 +188,15 @@ def slow(bench: Bench) -> None:
     options = "--slow-disk --plan direct --memory 2GiB --ram 3 --skip 1 --batches 5"
     direct_s = projected_s(bench.race("graphspool", "flat", options), 3 * EPOCH["flat"])
     ratio("flat on the slow volume, forced direct", direct_s, own["total_s"])
+
+
+def tight(bench: Bench) -> None:
+    """A budget in which the topology does not fit beside the batches."""
+    options = f"--memory 1536MiB --ram 2 --scratch-size 10GB --skip 0 --batches {2 * EPOCH['cite']}"
+    own = bench.race("graphspool", "cite", options)
+    memmap_s = bench.peer_s("pyg-memmap-random", "cite", 2)
+    ratio("cite within 1536MiB, two epochs, pyg-memmap-random", memmap_s, own["total_s"])
+    print(f"its peaks: {own['peak_pss_mib']} MiB, and {own['peak_scratch_mib']} MiB of scratch")
 
 
 def choices(bench: Bench) -> None:
@@ -185,7 +212,7 @@ def choices(bench: Bench) -> None:
 
 SUITES: dict[str, Callable[[Bench], None]] = {
     suite.__name__: suite
-    for suite in (imports, cite, sampling, array, links, flat, replay, slow, choices)
+    for suite in (imports, cite, sampling, array, links, flat, replay, slow, tight, choices)
 }
 
 

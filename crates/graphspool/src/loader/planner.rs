@@ -61,6 +61,13 @@ pub struct Costs {
     compute_s: f64,
 }
 
+/// The window in use: what it takes of scratch, and how long the consumer takes for a step.
+#[derive(Clone, Copy, Default)]
+pub struct Present {
+    pub bytes: u64,
+    pub step_s: f64,
+}
+
 #[derive(Serialize)]
 pub struct Forecast {
     plan: Plan,
@@ -222,45 +229,53 @@ impl Costs {
         self.scratch.map_or(0, |scratch| (read_s * scratch.written_bytes_per_s) as u64)
     }
 
-    /// The length of the first window, when the run's is unknown. It is longer than an epoch only
-    /// where reading takes longer than packing, so a run that ends early has lost little.
+    /// The length of the first window, when the run's is unknown. Packing goes on while the store
+    /// is read, and may take twice as long: a run that ends early has then lost one sweep at most.
     pub fn first_epochs(&self, rounds: u64) -> u64 {
         let read_s: f64 = self.cold.iter().map(|cold| cold.read_s(cold.rows)).sum();
         let written_s =
             self.scratch.map_or(f64::MAX, |of| self.step_bytes() / of.written_bytes_per_s);
-        let epochs = read_s / (rounds as f64 * (self.sample_s + written_s));
-        if self.direct_s(rounds) < read_s {
-            1
-        } else {
-            (epochs.ceil() as u64).clamp(1, MAX_FIRST_EPOCHS)
-        }
+        let epochs = 2.0 * read_s / (rounds as f64 * (self.sample_s + written_s));
+        if self.direct_s(rounds) < read_s { 1 } else { (epochs as u64).clamp(1, MAX_FIRST_EPOCHS) }
     }
 
-    /// How many of `wanted` steps fit in one window, beside one of `held_bytes`.
-    pub fn fit(&self, wanted: u64, rounds: u64, held_bytes: u64, is_last: bool) -> u64 {
-        // A window leaves room for the next to be made while it is used.
-        let most = if is_last { self.room_bytes } else { self.room_bytes / 3 * 2 };
-        let fit = self
-            .steps_in(most.min(self.room_bytes.saturating_sub(held_bytes)))
-            .min(self.max_steps)
-            .max(1);
-        match wanted {
-            _ if self.scratch.is_none() || wanted <= fit => wanted,
-            _ if is_last => self.fit(wanted, rounds, held_bytes, false),
-            _ if fit > rounds => fit - fit % rounds,
-            _ => fit,
+    /// How many of `wanted` steps go into the next window, and whether it must wait for the
+    /// present one to be gone. `is_last` says that the run ends with those steps.
+    pub fn fit(
+        &self,
+        (wanted, is_last): (u64, bool),
+        rounds: u64,
+        present: Present,
+    ) -> (u64, bool) {
+        let within = |bytes: u64| match self.steps_in(bytes).min(self.max_steps).max(1) {
+            fit if wanted <= fit => wanted,
+            // Runs end with an epoch.
+            fit if fit > rounds => fit - fit % rounds,
+            fit => fit,
+        };
+        let left = self.room_bytes.saturating_sub(present.bytes);
+        // Half the room lets the next be made while this one is used.
+        let (beside, alone) = (within(left.min(self.room_bytes / 2)), within(self.room_bytes));
+        if self.scratch.is_none() || beside == wanted || (is_last && within(left) == wanted) {
+            return (wanted, false);
+        }
+        // All of it saves sweeps, which is better where the consumer is too quick to hide them.
+        let step_s = |steps: u64, overlaps: bool| {
+            let (make, back) = self.sweep_s(steps).expect("scratch was surveyed");
+            let used = steps as f64 * present.step_s.max(self.compute_s);
+            (if overlaps { used.max(make + back) } else { used.max(back) + make }) / steps as f64
+        };
+        match step_s(within(self.room_bytes / 2), true) <= step_s(alone, false) {
+            true if left >= self.room_bytes / 3 => (beside, false),
+            true => (within(self.room_bytes / 2), true),
+            false => (alone, self.window_bytes(alone) > left),
         }
     }
 
     pub fn forecast(&self, core: &Core, rounds: u64) -> Forecast {
-        let steps = self
-            .fit(
-                rounds * core.epochs.unwrap_or(self.first_epochs(rounds)),
-                rounds,
-                0,
-                core.epochs.is_some(),
-            )
-            .max(1);
+        let wanted =
+            (rounds * core.epochs.unwrap_or(self.first_epochs(rounds)), core.epochs.is_some());
+        let steps = self.fit(wanted, rounds, Present::default()).0.max(1);
         let share = rounds as f64 / steps as f64;
         Forecast {
             plan: if self.prefers_sweep(core, steps) { Plan::Sweep } else { Plan::Direct },

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::Pass;
 use super::demand::{Depths, PlaceOf};
 use super::live::Core;
-use super::planner::Costs;
+use super::planner::{Costs, Present};
 use super::window::{Setting, Window};
 use crate::Result;
 use crate::fetch::HotJob;
@@ -23,6 +23,14 @@ struct Stretch {
     window: Option<Arc<Window>>,
     bytes: u64,
     make_s: f64,
+    /// Whether it needs the scratch of the window before it.
+    waits: bool,
+}
+
+impl Stretch {
+    fn direct(steps: std::ops::Range<u64>) -> Self {
+        Self { steps, window: None, bytes: 0, make_s: 0.0, waits: false }
+    }
 }
 
 /// The window in use and the one after it. It outlives a pass, since windows span epochs.
@@ -80,7 +88,7 @@ impl Schedule {
         }
         let now = pass.epoch * rounds + pass.first_step;
         self.epochs = self.costs.first_epochs(rounds);
-        let first = self.stretch(now, 0);
+        let first = self.stretch(now, None);
         let window = self.current.insert(first).window.as_ref();
         window.map_or(Ok(None), |window| window.make_with(io, hot))
     }
@@ -101,15 +109,14 @@ impl Schedule {
         }
         if window.as_ref().is_none_or(|window| window.is_ready()) && end < self.horizon(now) {
             let (since, first) = *self.pace.get_or_insert((Instant::now(), now));
-            if self.next.is_none() {
-                self.next = Some(self.stretch(end, current.bytes));
+            let step_s = since.elapsed().as_secs_f64() / (now - first).max(1) as f64;
+            if self.next.is_none() && (now - first >= PACE_STEPS || now + 1 == end) {
+                let present = Present { bytes: current.bytes, step_s };
+                self.next = Some(self.stretch(end, window.as_deref().map(|of| (of, present))));
             }
             // As late as still lets it be ready in time, since the run may end first.
-            let left_s =
-                since.elapsed().as_secs_f64() / (now - first).max(1) as f64 * (end - now) as f64;
-            if let Some(Stretch { window: Some(next), make_s, .. }) = &self.next
-                && now - first >= PACE_STEPS
-                && left_s <= 1.25 * make_s
+            if let Some(Stretch { window: Some(next), make_s, waits: false, .. }) = &self.next
+                && step_s * (end - now) as f64 <= 1.25 * make_s
             {
                 next.start();
             }
@@ -121,7 +128,7 @@ impl Schedule {
         }
         if now + 1 == end {
             // Its last batches hold it now, so its scratch is freed as soon as they are read.
-            self.current = Some(Stretch { steps: end..end, window: None, bytes: 0, make_s: 0.0 });
+            self.current = Some(Stretch::direct(end..end));
         }
         window
     }
@@ -139,35 +146,34 @@ impl Schedule {
     /// A run's first steps are read directly, so that a look at one batch sweeps nothing.
     fn open(&mut self, now: u64, is_first: bool) -> Stretch {
         if !is_first {
-            return self.stretch(now, 0);
+            return self.stretch(now, None);
         }
         self.epochs = self.costs.first_epochs(self.setting.rounds);
-        let (epochs, first) = (self.epochs, self.stretch(now, 0));
+        let (epochs, first) = (self.epochs, self.stretch(now, None));
         let lead = (LEAD_SHARE * first.make_s / self.costs.direct_s(1)) as u64;
         let lead = lead.min(PACE_STEPS - 1).min(first.steps.end - now - 1);
         if first.window.is_none() || self.core.plan.is_some() || lead == 0 {
             return first;
         }
         self.epochs = epochs;
-        Stretch { steps: now..now + lead, window: None, bytes: 0, make_s: 0.0 }
+        Stretch::direct(now..now + lead)
     }
 
-    fn stretch(&mut self, start: u64, held_bytes: u64) -> Stretch {
+    fn stretch(&mut self, start: u64, after: Option<(&Window, Present)>) -> Stretch {
         let (rounds, horizon) = (self.setting.rounds, self.horizon(start));
         let doubled = (start / rounds).saturating_add(self.epochs).saturating_mul(rounds);
         let wanted = if horizon == u64::MAX { doubled } else { horizon } - start;
         self.epochs = (2 * self.epochs).min(1 << 20);
-        let count = self.costs.fit(wanted, rounds, held_bytes, horizon != u64::MAX);
+        let present = after.map(|(_, present)| present).unwrap_or_default();
+        let (count, waits) = self.costs.fit((wanted, horizon != u64::MAX), rounds, present);
         let (steps, bytes) = (start..start + count, self.costs.window_bytes(count));
         if !self.costs.prefers_sweep(&self.core, count) {
-            return Stretch { steps, window: None, bytes: 0, make_s: 0.0 };
+            return Stretch::direct(steps);
         }
-        let window = Some(Arc::new(Window::new(self.setting.clone(), steps.clone(), bytes)));
-        Stretch {
-            steps,
-            window,
-            bytes,
-            make_s: self.costs.sweep_s(count).map_or(0.0, |(make, _)| make),
-        }
+        let before = after.filter(|_| waits).and_then(|(window, _)| window.folder());
+        let window =
+            Some(Arc::new(Window::new(self.setting.clone(), steps.clone(), bytes, before)));
+        let make_s = self.costs.sweep_s(count).map_or(0.0, |(make, _)| make);
+        Stretch { steps, window, bytes, make_s, waits }
     }
 }

@@ -9,8 +9,10 @@ use crate::fetch::Table;
 use crate::io::Io;
 use crate::sample::{Graph, Lookup, Request, Sampler};
 
-/// Edges that would take more of the budget than this leave too little of it for hot rows.
-const MOST_RESIDENT: f64 = 0.6;
+/// Edges that would take more of the budget than this are better traded for hot rows: on a disk
+/// that reads quickly, and on one where each pass over them costs seconds.
+const MOST_RESIDENT: [f64; 2] = [0.2, 0.6];
+const QUICK_READS_PER_S: f64 = 20e3;
 
 impl Engine {
     /// Gives `make` a sampler of the likelier kind and, if the budget refuses it, one of the other.
@@ -27,16 +29,28 @@ impl Engine {
         let on_disk = columns.iter().filter(|table| table.file().is_some());
         let is_short = edge_bytes + on_disk.map(|table| table.bytes()).sum::<u64>() > memory_bytes;
         // Whole lists cost their degree to read, so they stay in memory whenever they can.
-        let share = if is_short && !reads_lists { MOST_RESIDENT } else { 1.0 };
+        let shares = if is_short && !reads_lists { MOST_RESIDENT } else { [1.0; 2] };
         let request = Arc::new(request);
         let open = |paged| {
             let asked = (request.clone(), tables.clone());
-            make(Arc::new(Sampler::new(io, graph.clone(), asked, (memory_bytes, paged))?))
+            make(Arc::new(Sampler::new(
+                io,
+                graph.clone(),
+                asked,
+                ([memory_bytes, self.room().total_bytes], paged),
+            )?))
         };
         if let Some(paged) = self.options.paged_topology {
             return open(paged);
         }
-        let paged = edge_bytes as f64 > share * memory_bytes as f64;
+        let paged = match shares.map(|share| edge_bytes as f64 > share * memory_bytes as f64) {
+            [true, false] => {
+                let sources = graph.manifest.relations.iter().map(|relation| &relation.sources);
+                let largest = sources.max_by_key(|array| array.rows()).expect("there are edges");
+                self.rates(io, &*graph.catalog.table(io, largest)?)?.reads_per_s > QUICK_READS_PER_S
+            }
+            [paged, _] => paged,
+        };
         match open(paged) {
             Err(e) if e.kind == Kind::Budget && !paged => open(true),
             // The refusal names the least budget, which is that of the topology on disk.

@@ -3,9 +3,10 @@
 //! hold the edges that sampling would read from disk.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, OnceLock, PoisonError};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use super::Pass;
 use super::demand::{Depths, PlaceOf};
@@ -13,13 +14,16 @@ use super::live::Core;
 use super::spare::Spares;
 use crate::error::Kind;
 use crate::fetch::{HotJob, Packing, Place, Swept, Table};
-use crate::io::{DataFile, Extent, Io};
+use crate::io::{DataFile, Extent, Io, folder};
 use crate::memory::cannot_spawn;
 use crate::progress::{Monitor, TICK};
 use crate::sample::{Array, Batches, EdgePacks, Script, Ticket, sample_many};
 use crate::store::{Entry, fingerprint};
 use crate::sync::Mutex;
 use crate::{Error, Result};
+
+/// How long a window waits for the scratch of the one before, which a paused pass may hold.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// What all the windows of a run have in common.
 pub struct Setting {
@@ -112,7 +116,7 @@ impl Setting {
             let edges = EdgePacks::open(io, entry.path(), self.edge_places.clone(), edges)?;
             let file = |at| DataFile::open(&*io.disk, &entry.path().join(format!("packs{at}.bin")));
             let files = (0..self.tables.len()).map(file).collect::<Result<_>>()?;
-            Ok(Some(Packs { slots: slots.clone(), lists, files, edges, _entry: entry }))
+            Ok(Some(Packs { slots: slots.clone(), lists, files, edges, entry }))
         };
         let (mut tiers, bytes) = (None, bytes.saturating_sub(self.spares.idle_bytes()));
         let build = |folder: &Path| {
@@ -205,7 +209,7 @@ struct Packs {
     lists: Vec<Vec<Extent>>,
     files: Vec<Arc<DataFile>>,
     edges: EdgePacks,
-    _entry: Entry,
+    entry: Entry,
 }
 
 #[derive(Default)]
@@ -219,6 +223,8 @@ pub struct Window {
     pub setting: Arc<Setting>,
     steps: Range<u64>,
     bytes: u64,
+    /// The folder of a window whose scratch this one needs.
+    before: Option<PathBuf>,
     io: Io,
     outcome: Arc<Outcome>,
     thread: OnceLock<Option<JoinHandle<()>>>,
@@ -226,12 +232,18 @@ pub struct Window {
 
 impl Window {
     /// Nothing happens until `start`.
-    pub fn new(setting: Arc<Setting>, steps: Range<u64>, bytes: u64) -> Self {
+    pub fn new(
+        setting: Arc<Setting>,
+        steps: Range<u64>,
+        bytes: u64,
+        before: Option<PathBuf>,
+    ) -> Self {
         Self {
             io: setting.io.branch(),
             setting,
             steps,
             bytes,
+            before,
             outcome: Arc::default(),
             thread: OnceLock::new(),
         }
@@ -240,11 +252,18 @@ impl Window {
     pub fn start(&self) {
         self.thread.get_or_init(|| {
             let (setting, steps, bytes) = (self.setting.clone(), self.steps.clone(), self.bytes);
-            let (io, outcome) = (self.io.clone(), self.outcome.clone());
-            let work = move || {
-                outcome
-                    .settle(&io, Error::catch(|| Ok(setting.obtain(&io, (steps, bytes), None)?.0)))
+            let (io, outcome, before) =
+                (self.io.clone(), self.outcome.clone(), self.before.clone());
+            let make = move |io: &Io, setting: &Setting| {
+                let started = Instant::now();
+                while before.as_deref().is_some_and(folder::exists) && started.elapsed() < PATIENCE
+                {
+                    io.monitor.check()?;
+                    std::thread::sleep(TICK / 10);
+                }
+                Ok(setting.obtain(io, (steps, bytes), None)?.0)
             };
+            let work = move || outcome.settle(&io, Error::catch(|| make(&io, &setting)));
             let spawned = std::thread::Builder::new().name("gs-pack".into()).spawn(work);
             spawned.map_err(|e| self.outcome.settle(&self.io, Err(cannot_spawn(e)))).ok()
         });
@@ -261,6 +280,10 @@ impl Window {
             };
         self.outcome.settle(io, packs);
         Ok(tiers)
+    }
+
+    pub fn folder(&self) -> Option<PathBuf> {
+        Some(self.outcome.packs.get()?.as_ref()?.entry.path().into())
     }
 
     pub fn is_ready(&self) -> bool {

@@ -21,7 +21,6 @@ use crate::random::Random;
 pub(super) const AHEAD: usize = 16;
 /// How many nodes' lists an induced subgraph reads from disk at once.
 const INDUCED_NODES: usize = 4096;
-const MAX_BATCH_ITEMS: usize = 1 << 31;
 
 /// The sampled edges of one relation.
 #[derive(Default)]
@@ -161,6 +160,17 @@ impl Sampler {
         Ok(())
     }
 
+    fn check_size(&self, edges: &[Edges]) -> Result<()> {
+        let most = self.max_edges;
+        if edges.iter().map(|of| of.edges.len()).sum::<usize>() > most {
+            fail!(
+                Budget,
+                "a batch has over {most} edges, the limit on this machine. Lower the batch size or the fan-out."
+            );
+        }
+        Ok(())
+    }
+
     /// The edges into `node` that a seed at `now` may see.
     #[inline]
     fn part<'a>(&self, relation: usize, view: &'a View, node: u32, now: Option<i64>) -> Part<'a> {
@@ -234,12 +244,12 @@ impl Sampler {
                     edges[part.relation].dst.push(local as u32);
                 }
             }
-            if local % 1024 == 0 {
+            if local % 1024 == 0 || chooser.chosen.len() > 1024 {
                 reader.io().monitor.check()?;
-                check_size(edges)?;
+                self.check_size(edges)?;
             }
         }
-        check_size(edges)
+        self.check_size(edges)
     }
 
     /// Reads the sources of the edges just chosen.
@@ -309,9 +319,10 @@ impl Sampler {
                     }
                 }
                 space.reader.io().monitor.check()?;
+                self.check_size(std::slice::from_ref(out))?;
             }
         }
-        check_size(&space.edges)
+        self.check_size(&space.edges)
     }
 }
 
@@ -329,14 +340,4 @@ fn localise(
         }
         nodes[at] = map.insert(nodes[at], tree(at));
     }
-}
-
-fn check_size(edges: &[Edges]) -> Result<()> {
-    if edges.iter().map(|of| of.edges.len()).sum::<usize>() > MAX_BATCH_ITEMS {
-        fail!(
-            Budget,
-            "a batch has over {MAX_BATCH_ITEMS} edges. Lower the batch size or the fan-out."
-        );
-    }
-    Ok(())
 }

@@ -16,6 +16,10 @@ use crate::io::Io;
 use crate::memory::Pool;
 use crate::store::fingerprint;
 
+const MAX_BATCH_EDGES: u64 = 1 << 31;
+/// What an edge takes while it is sampled, and then in the batch.
+const BATCH_EDGE_BYTES: u64 = 40;
+
 pub struct Sampler {
     pub(super) graph: Arc<Graph>,
     pub(super) request: Arc<Request>,
@@ -29,6 +33,7 @@ pub struct Sampler {
     pub(super) paged: Vec<OnDisk>,
     /// What reading those needs in flight.
     arena_bytes: usize,
+    pub(super) max_edges: usize,
     fingerprint: String,
 }
 
@@ -46,9 +51,9 @@ impl Sampler {
             let is_indexed = wide > 0 || !request.relations[at].held_out.is_empty();
             let narrow = 1 + u64::from(is_indexed || relation.edge_ids.is_some());
             bytes += relation.sources.rows() * (4 * narrow + 8 * wide as u64);
-            reads_lists |= wide > 0;
+            reads_lists |= wide > 0 || request.relations[at].fanouts.contains(&-1);
         }
-        (bytes, reads_lists)
+        (bytes, reads_lists || request.negatives.as_ref().is_some_and(|rule| rule.filter))
     }
 
     /// Builds missing indexes and maps the topology, reading in at most `memory_bytes` of it.
@@ -57,7 +62,7 @@ impl Sampler {
         io: &Io,
         graph: Arc<Graph>,
         (request, tables): (Arc<Request>, Vec<Arc<Table>>),
-        (memory_bytes, paged): (u64, bool),
+        ([memory_bytes, machine_bytes], paged): ([u64; 2], bool),
     ) -> Result<Self> {
         let mut pins = Pins { limit_bytes: memory_bytes, ..Pins::new(io, &graph, paged) };
         let relations = &graph.manifest.relations;
@@ -108,6 +113,7 @@ impl Sampler {
             pinned,
             paged,
             arena_bytes,
+            max_edges: MAX_BATCH_EDGES.min(machine_bytes / BATCH_EDGE_BYTES) as usize,
             fingerprint,
         })
     }
