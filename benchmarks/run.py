@@ -199,6 +199,14 @@ def tight(bench: Bench) -> None:
     print(f"its peaks: {own['peak_pss_mib']} MiB, and {own['peak_scratch_mib']} MiB of scratch")
 
 
+def squeezed(bench: Bench) -> None:
+    """Another job takes 2 of the 5 GiB in mid-epoch, against a budget that allowed for that."""
+    options = "--plan direct --skip 30 --batches 60"
+    own = bench.race("graphspool", "cite", f"{options} --memory 4GiB --ram 5 --take 2")
+    small = bench.race("graphspool", "cite", f"{options} --memory 2816MiB --ram 3")
+    ratio("cite, squeezed against small", own["ms_per_batch"], small["ms_per_batch"], "ms")
+
+
 def choices(bench: Bench) -> None:
     """The planner against the forced plans that the other suites do not run."""
     for graph, epochs, disk, plan in [
@@ -212,7 +220,19 @@ def choices(bench: Bench) -> None:
 
 SUITES: dict[str, Callable[[Bench], None]] = {
     suite.__name__: suite
-    for suite in (imports, cite, sampling, array, links, flat, replay, slow, tight, choices)
+    for suite in (
+        imports,
+        cite,
+        sampling,
+        array,
+        links,
+        flat,
+        replay,
+        slow,
+        tight,
+        squeezed,
+        choices,
+    )
 }
 
 

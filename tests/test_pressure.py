@@ -1,7 +1,12 @@
 """Memory that is taken away, as a stand-in for /proc reports it."""
 
+import ctypes
+import mmap
+import os
+import resource
 import time
 import warnings
+from pathlib import Path
 
 import pytest
 from graphs import epochs_of, fingerprint, make_store, random_arrays
@@ -12,6 +17,7 @@ from graphspool._graph import open_with
 
 #: Longer than the engine goes without looking at the machine's memory.
 GLANCE_S = 0.3
+LIBC = ctypes.CDLL(None)
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +96,50 @@ def test_a_budget_that_is_not_there_at_the_start_is_not_filled(store, tmp_path):
     with pytest.warns(match="memory is short: about 2.MiB is left of a budget of 100MiB"):
         text = loader_of(open_with(store, machine.settings("100MiB"))).explain()
     assert "x: 100.0%" not in text
+
+
+def test_a_batch_that_the_machine_cannot_hold_is_refused(store, tmp_path):
+    machine = Machine(tmp_path)
+    (tmp_path / "proc/meminfo").write_text("MemTotal: 400 kB\n")
+    graph = open_with(store, machine.settings("100MiB"))
+    with pytest.raises(graphspool.Error, match="a batch has over 10240 edges"):
+        graphspool.Loader(graph, [-1] * 4, nodes="train", batch_size=1000, disjoint=True)
+
+
+def evict(path):
+    """Takes a mapped file out of memory, as another job's demand would."""
+    dont_need = 4
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        if line.endswith(str(path)):
+            start, end = (int(address, 16) for address in line.split()[0].split("-"))
+            LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), dont_need)
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    # The engine looks for evictions once the process has had to wait for a page.
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_majflt
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+        mapped.madvise(mmap.MADV_RANDOM)
+        mapped[0]
+    if resource.getrusage(resource.RUSAGE_SELF).ru_majflt == before:
+        pytest.skip("this file system keeps its files in memory")
+
+
+@pytest.mark.parametrize("free_mib", [1000, 0])
+def test_evictions_shrink_the_hot_set_only_if_they_recur_with_nothing_free(
+    store, tmp_path, free_mib
+):
+    machine, seen = Machine(tmp_path), []
+    machine.report(available_mib=1000, free_mib=free_mib)
+    loader = loader_of(open_with(store, machine.settings("30MiB")), plan="direct")
+    batches, counts = iter(loader), []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            hit_rate(loader, batches, 15, seen)
+            counts.append(len(caught))
+            time.sleep(2 * GLANCE_S)
+            evict(next(tmp_path.glob("scratch/hot-*/rows.bin")))
+        hit_rate(loader, batches, 30, seen)
+    assert counts == [0, 0]
+    assert any("memory is short" in str(of.message) for of in caught) == (free_mib == 0)
+    assert seen == epochs_of(loader_of(store), 1)

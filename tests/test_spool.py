@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import re
@@ -262,14 +263,24 @@ def test_more_batches_than_the_budget_can_pack_are_refused(stores, tmp_path):
     assert main(["spool", str(stores["plain"]), str(tmp_path / "s"), "--fanout", "-1,-1"]) == 0
 
 
+def bytes_under(folder):
+    """Counts a file once, under however many names it is met while windows come and go."""
+    sizes = {}
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                found = os.stat(os.path.join(parent, name))
+                sizes[found.st_ino] = found.st_size
+    return sum(sizes.values())
+
+
 def test_scratch_stays_under_its_cap(stores, tmp_path):
     graph = graphspool.open(
         stores["wide"], hot_fraction=0.05, scratch=tmp_path, scratch_size="12MB"
     )
     loader, most = loader_of(graph, nodes=np.arange(8000), plan="sweep"), 0
     for _ in loader:
-        du = subprocess.run(["du", "-sb", tmp_path], capture_output=True, text=True)
-        most = max(most, int(du.stdout.split()[0]))
+        most = max(most, bytes_under(tmp_path))
     assert loader.stats()["packed_batches"] == 80
     assert 800 * loader.stats()["misses"] > 12e6 > most > 4e6
 

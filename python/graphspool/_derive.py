@@ -65,7 +65,7 @@ def derive(
         }
         record["over"] = graph.relations[relation]
     else:
-        owner = graph._owner(_parsed(of), column, lambda owner: _own_columns(graph, owner))
+        owner = graph._owner(of, column, lambda owner: _own_columns(graph, owner))
         source = graph.column(column, owner)
     if scales:
         record["fit"] = fit = fit or "train"
@@ -105,10 +105,6 @@ def derive(
     return {"name": name, "of": owner, **made}
 
 
-def _parsed(name: Any) -> Any:
-    return tuple(name.split("___")) if isinstance(name, str) and name.count("___") == 2 else name
-
-
 def _own_columns(graph: Graph, owner: Owner) -> list[str]:
     """A reverse relation only shares its columns."""
     is_reverse = not isinstance(owner, str) and graph.relations[graph._row_owner(owner)] != owner
@@ -126,7 +122,7 @@ def _relation_to(graph: Graph, owner: str, over: Any, column: str) -> tuple[int,
             raise InputError(f"say over which relation. Those of {owner!r} are: {names}.")
         over = found[0]
     fitting = [r for r in touching if r[1] == over]
-    relation = fitting[0] if len(fitting) == 1 else graph._relation(_parsed(over))
+    relation = fitting[0] if len(fitting) == 1 else graph._relation(over)
     if relation not in touching:
         raise unknown(f"relation of {owner!r}:", relation, touching)
     # A stored reverse has the same edges, already grouped by this end.

@@ -26,6 +26,8 @@ class OriginalIds:
             )
 
         def mapped(name: str, dtype: Any) -> np.ndarray:
+            # Opening it as a table finds a file that was cut short or changed.
+            store.table(nodes["extras"][name], name)
             path = store.path / nodes["extras"][name]["file"]["path"]
             return np.asarray(np.memmap(path, dtype, "r")) if nodes["count"] else np.empty(0, dtype)
 

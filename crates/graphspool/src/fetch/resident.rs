@@ -81,7 +81,7 @@ impl Resident {
         } else {
             blocks.iter().try_for_each(load)?;
         }
-        if bytes != held {
+        if bytes != held || bytes == 0 {
             self.mapping.release_from(bytes as usize);
         }
         *prefix = (bytes, checked.max(blocks.last().map_or(0, |(range, _)| range.end)));

@@ -189,6 +189,10 @@ impl Table {
         }
     }
 
+    pub fn is_in_scratch(&self) -> bool {
+        matches!(&self.source, Source::File(FileSource { entry: Some(_), .. }))
+    }
+
     /// The tables without repeats, in order of first appearance.
     pub fn distinct<'a>(tables: impl IntoIterator<Item = &'a Arc<Self>>) -> Vec<Arc<Self>> {
         let mut seen = std::collections::HashSet::new();

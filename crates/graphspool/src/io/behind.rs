@@ -1,5 +1,6 @@
 //! Threads that write while their caller computes. A disk is also faster with several writes.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
@@ -13,6 +14,10 @@ use crate::{Error, Result};
 const THREADS: usize = 4;
 const BUFFERS: usize = 2 * THREADS;
 const BUFFER_BYTES: usize = 512 << 10;
+
+/// How many files of a process may have threads and buffers, which no budget counts.
+const MAX_FILES: usize = 6;
+static FILES: AtomicUsize = AtomicUsize::new(0);
 
 struct Write {
     buffer: MmapMut,
@@ -30,6 +35,9 @@ pub struct Behind {
 impl Behind {
     /// `None` without the threads or the memory, which only cost speed.
     pub fn new(handles: &Arc<Handles>) -> Option<Self> {
+        FILES
+            .fetch_update(Relaxed, Relaxed, |files| (files < MAX_FILES).then_some(files + 1))
+            .ok()?;
         let (writes, queue) = bounded::<Write>(BUFFERS);
         let (failure, threads) = Default::default();
         let mut behind = Self { writes: Some(writes), idle: bounded(BUFFERS), failure, threads };
@@ -80,6 +88,7 @@ impl Behind {
 
 impl Drop for Behind {
     fn drop(&mut self) {
+        FILES.fetch_sub(1, Relaxed);
         self.writes = None;
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }

@@ -197,7 +197,7 @@ impl OutputFile {
     }
 
     /// The same, but the bytes may reach the file, or fail to, as late as `settle` or `sync`.
-    pub(super) fn write_behind(&self, bytes: &[u8], offset: u64) -> Result<()> {
+    pub fn write_behind(&self, bytes: &[u8], offset: u64) -> Result<()> {
         let (total, threads) = &mut *self.behind.lock();
         *total += bytes.len() as u64;
         if threads.is_none() && *total > BEHIND_FROM_BYTES {
@@ -206,7 +206,7 @@ impl OutputFile {
         threads.as_mut().map_or_else(|| self.write(bytes, offset), |of| of.write(bytes, offset))
     }
 
-    pub(super) fn settle(&self) -> Result<()> {
+    pub fn settle(&self) -> Result<()> {
         self.behind.lock().1.as_mut().map_or(Ok(()), Behind::settle)
     }
 

@@ -30,6 +30,8 @@ pub struct Sizes {
     pub rows: u64,
     /// Its rows that come from disk.
     pub cold: u64,
+    /// Whether sampling it reads the disk.
+    pub is_paged: bool,
 }
 
 /// How much of the pipeline may be under way at once.
@@ -91,8 +93,11 @@ impl Sizes {
     pub fn flight_bytes(&self, depths: &Depths) -> u64 {
         // A window is sampled by threads of its own, beside the pipeline's.
         let ahead = (self.workspace + self.structure) * depths.samplers as u64;
-        let reading =
-            if self.cold > 0 { depths.arena_bytes + depths.sweep_bytes + ahead } else { 0 };
+        let reading = if self.cold > 0 || self.is_paged {
+            depths.arena_bytes + depths.sweep_bytes + ahead
+        } else {
+            0
+        };
         self.buffer_bytes(depths) + self.workspace * depths.samplers as u64 + reading
     }
 
@@ -169,6 +174,7 @@ impl Demand {
         }
         // Other batches will be a little larger.
         sizes.rows += sizes.rows / 32;
+        sizes.is_paged = !trial_edges.is_empty();
         let mut demand =
             Self { source, lookups, trial, trial_edges, sizes, sample_s: sample_s.min(1e3) };
         demand.sizes = demand.sizes_with(&demand.misses(|_, _| 0));

@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::demand::{Demand, spare_bytes, topology_bytes};
+use super::demand::{Demand, topology_bytes};
 use super::draft::{Draft, Fetch, Pack};
 use super::pipeline::Job;
 use super::planner::Costs;
@@ -104,12 +104,7 @@ impl Loader {
         (plan, epochs): (Option<Plan>, Option<u64>),
     ) -> Result<Self> {
         let demand = Arc::new(Demand::measure(io, source, lookups)?);
-        spare_bytes(
-            engine.memory_bytes,
-            topology_bytes([&*demand].into_iter()),
-            demand.sizes.least_bytes(),
-        )?;
-        engine.residency(io)?.register(&demand);
+        engine.residency(io)?.register(&engine, &demand)?;
         let core = Arc::new(Core { engine, demand, plan, epochs, stats: Arc::default() });
         Ok(Self { core, io: io.branch(), schedule: Arc::default() })
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::demand::{Depths, PlaceOf};
+use super::demand::{Demand, Depths, PlaceOf};
 use super::engine::ScratchRates;
 use super::live::Core;
 use super::pass::Shard;
@@ -36,8 +36,6 @@ struct Cold {
     asked: f64,
     /// How many of the table's rows those bring.
     requests: f64,
-    /// What its hot file and ranking take of scratch.
-    kept_bytes: u64,
 }
 
 impl Cold {
@@ -46,6 +44,19 @@ impl Cold {
             .max(rows * self.table.row_bytes as f64 / self.rates.bytes_per_s);
         scattered.min(self.table.bytes() as f64 / self.rates.bytes_per_s)
     }
+}
+
+/// The most that a loader's resident rows, rankings and indexes take of scratch.
+fn kept_bytes(demand: &Demand, place_of: PlaceOf) -> u64 {
+    let columns = Table::distinct(demand.columns().iter().map(|(table, _)| table));
+    let resident = |table: &Arc<Table>| match place_of(table).resident_rows(table.rows()) {
+        rows if rows == table.rows() => table.bytes(),
+        rows => rows * table.row_bytes as u64 + 4 * table.rows(),
+    };
+    let paged = demand.source.paged().0.iter().map(|of| &of.array.elements);
+    let indexes =
+        demand.source.pinned().0.iter().chain(paged).filter(|table| table.is_in_scratch());
+    columns.iter().map(resident).chain(indexes.map(|table| table.bytes())).sum()
 }
 
 /// Predicted costs. A step is one batch for each rank of the host.
@@ -57,6 +68,8 @@ pub struct Costs {
     room_bytes: u64,
     max_steps: u64,
     lists: u64,
+    /// Ranks share windows only if they agree on them, so then no rank's own timings count.
+    pub is_shared: bool,
     sample_s: f64,
     compute_s: f64,
 }
@@ -94,9 +107,6 @@ impl Costs {
         let missed =
             demand.lookups.iter().zip(demand.misses_with(place_of)).filter(|(_, rows)| *rows > 0);
         let mut lists = 0;
-        let kept_bytes = |table: &Table| {
-            place_of(table).resident_rows(table.rows()) * table.row_bytes as u64 + 4 * table.rows()
-        };
         for (lookup, rows) in missed {
             let (table, asked) = (&lookup.table, rows as f64 * ranks);
             lists += ranks as u64;
@@ -112,7 +122,6 @@ impl Costs {
                         rows,
                         asked,
                         requests: asked,
-                        kept_bytes: kept_bytes(table),
                     });
                 }
             }
@@ -132,7 +141,6 @@ impl Costs {
                     rows: array.blocks.rows() as f64,
                     asked: reads as f64 * ranks,
                     requests: missed.len() as f64 * ranks,
-                    kept_bytes: kept_bytes(&array.blocks),
                     table,
                 });
             }
@@ -145,6 +153,7 @@ impl Costs {
             room_bytes: 0,
             max_steps: (depths.sweep_bytes / 2 / LEAST_LIST_BYTES / ranks as u64).max(1),
             lists,
+            is_shared: ranks > 1.0,
             sample_s: demand.sample_s * ranks / threads,
             compute_s: (demand.sample_s + demand.sizes.rows as f64 / COPY_BYTES_PER_S)
                 / threads.min(4.0),
@@ -152,7 +161,7 @@ impl Costs {
         let wanted =
             core.plan.map_or(costs.direct_s(1) > costs.compute_s, |plan| plan == Plan::Sweep);
         if wanted && !costs.cold.is_empty() {
-            match costs.survey(io, core) {
+            match costs.survey(io, core, kept_bytes(demand, place_of)) {
                 Err(e) if e.kind != Kind::Cancelled => costs.obstacle = Some(e.message),
                 result => result?,
             }
@@ -161,11 +170,10 @@ impl Costs {
     }
 
     /// Finds how fast scratch is and how much of it windows may take.
-    fn survey(&mut self, io: &Io, core: &Core) -> Result<()> {
+    fn survey(&mut self, io: &Io, core: &Core, hot: u64) -> Result<()> {
         let scratch = &core.engine.scratch;
         let bytes: u64 = self.cold.iter().map(|cold| cold.table.bytes()).sum();
-        let hot: u64 = self.cold.iter().map(|cold| cold.kept_bytes).sum();
-        let limit = scratch.limit_bytes()?.saturating_sub(hot);
+        let limit = scratch.limit_bytes()?.saturating_sub(hot + hot / 8);
         if self.steps_in(limit) > 0 {
             self.scratch = Some(core.engine.scratch_rates(io)?);
             // Unless told otherwise, scratch stays within twice the size of the columns, or on a
@@ -215,9 +223,9 @@ impl Costs {
         Some((steps * self.sample_s + read + bytes / scratch.written_bytes_per_s, back))
     }
 
-    /// A sweep must promise more where the run may end before its batches are used.
-    pub fn prefers_sweep(&self, core: &Core, steps: u64) -> bool {
-        let margin = if core.epochs.is_some() { 1.1 } else { 1.4 };
+    /// A sweep must promise more where it spans epochs that the run may not have.
+    pub fn prefers_sweep(&self, core: &Core, steps: u64, rounds: u64) -> bool {
+        let margin = if core.epochs.is_some() || steps <= rounds { 1.1 } else { 1.4 };
         self.sweep_s(steps).is_some_and(|(make, back)| {
             core.plan == Some(Plan::Sweep) || margin * (make + back) < self.direct_s(steps)
         })
@@ -235,7 +243,7 @@ impl Costs {
         let read_s: f64 = self.cold.iter().map(|cold| cold.read_s(cold.rows)).sum();
         let written_s =
             self.scratch.map_or(f64::MAX, |of| self.step_bytes() / of.written_bytes_per_s);
-        let epochs = 2.0 * read_s / (rounds as f64 * (self.sample_s + written_s));
+        let epochs = 2.0 * read_s / (rounds as f64 * written_s);
         if self.direct_s(rounds) < read_s { 1 } else { (epochs as u64).clamp(1, MAX_FIRST_EPOCHS) }
     }
 
@@ -260,12 +268,9 @@ impl Costs {
             return (wanted, false);
         }
         // All of it saves sweeps, which is better where the consumer is too quick to hide them.
-        let step_s = |steps: u64, overlaps: bool| {
-            let (make, back) = self.sweep_s(steps).expect("scratch was surveyed");
-            let used = steps as f64 * present.step_s.max(self.compute_s);
-            (if overlaps { used.max(make + back) } else { used.max(back) + make }) / steps as f64
-        };
-        match step_s(within(self.room_bytes / 2), true) <= step_s(alone, false) {
+        let half = within(self.room_bytes / 2);
+        let (make_s, _) = self.sweep_s(half).expect("scratch was surveyed");
+        match self.is_shared || half as f64 * present.step_s >= make_s / 2.0 {
             true if left >= self.room_bytes / 3 => (beside, false),
             true => (within(self.room_bytes / 2), true),
             false => (alone, self.window_bytes(alone) > left),
@@ -278,7 +283,7 @@ impl Costs {
         let steps = self.fit(wanted, rounds, Present::default()).0.max(1);
         let share = rounds as f64 / steps as f64;
         Forecast {
-            plan: if self.prefers_sweep(core, steps) { Plan::Sweep } else { Plan::Direct },
+            plan: if self.prefers_sweep(core, steps, rounds) { Plan::Sweep } else { Plan::Direct },
             forced: core.plan.is_some(),
             obstacle: self.obstacle.clone(),
             window_steps: steps,

@@ -28,13 +28,21 @@ pub struct Held {
 #[derive(Default)]
 pub struct Pressure {
     limit: Option<u64>,
-    pub held: Held,
+    held: Held,
     /// How often the limit has been lowered in mid-pass.
     pub squeezes: u64,
+    /// Whether `held` is yet to follow what `check` found. Arranging may be interrupted.
+    is_pending: bool,
     checked: Option<Instant>,
     faults: u64,
     reloaded: Option<Instant>,
     relapsed: Option<Instant>,
+}
+
+/// A little less, and a round number, so that ranks which look at different moments agree.
+fn limit_within(usable_bytes: u64) -> u64 {
+    let bytes = usable_bytes - usable_bytes / 64;
+    bytes - bytes % (1 << bytes.max(16).ilog2() >> 4)
 }
 
 impl Pressure {
@@ -54,8 +62,10 @@ impl Pressure {
     pub fn review(&mut self, engine: &Engine) {
         let (usable, limit) = (self.usable_bytes(engine, engine.room()), self.memory_bytes(engine));
         let is_cautious = self.relapsed.is_some_and(|at| at.elapsed() < CAUTION);
-        if usable < limit || (usable - usable / 8 > limit && !is_cautious) {
-            self.limit = Some(usable - usable / 32);
+        if usable >= engine.memory_bytes && !is_cautious {
+            self.limit = None;
+        } else if usable < limit || (usable - usable / 8 > limit && !is_cautious) {
+            self.limit = Some(limit_within(usable));
         }
     }
 
@@ -85,13 +95,18 @@ impl Pressure {
         }
         let is_short = usable < self.held.bytes.min(self.memory_bytes(engine));
         if is_short {
-            self.limit = Some(usable - usable / 32);
+            self.limit = Some(limit_within(usable));
             self.squeezes += 1;
         }
-        is_short || reload
+        self.is_pending |= is_short || reload;
+        self.is_pending
     }
 
-    /// For when rows were left on disk.
+    pub fn arranged(&mut self, held: Held) {
+        (self.held, self.is_pending) = (held, false);
+    }
+
+    /// For when rows were left on disk for want of room.
     pub fn warn_if_short(&self, engine: &Engine, io: &Io) {
         if self.memory_bytes(engine) < engine.memory_bytes {
             io.monitor.warn(format!(

@@ -37,6 +37,7 @@ fn sizes(largest: Largest) -> Sizes {
         workspace: record_bytes / 2,
         rows: rows_bytes,
         cold: pack_bytes,
+        is_paged: false,
     }
 }
 
@@ -119,12 +120,15 @@ impl HotRows {
             manifest.columns.iter().map(|of| catalog.table(io, &of.hot)).collect::<Result<_>>()?;
         for (table, count) in tables.iter().zip(counts).filter(|(table, _)| table.bytes() > 0) {
             let share = engine.options.hot_fraction.unwrap_or(1.0);
-            let count = count.min((table.rows() as f64 * share) as u64);
+            let most = (table.rows() as f64 * share) as u64;
+            if count < most {
+                engine.pressure.lock().warn_if_short(engine, io);
+            }
+            let count = count.min(most);
             let rows = table.map(io, &engine.scratch)?;
             table.mapped().expect("mapped above").hold(io, count * table.row_bytes as u64)?;
             table.set_place(Place::Hot { ranking: None, rows, count });
             if count < table.rows() {
-                engine.pressure.lock().warn_if_short(engine, io);
                 // Reads of single rows are not checked, so these are now, once.
                 catalog.check(io, table)?;
             }
@@ -135,7 +139,7 @@ impl HotRows {
         let resident: u64 = tables.iter().map(|table| table.resident_bytes()).sum();
         let (bytes, working_bytes) =
             (resident + ranks * flight_bytes, ranks * (flight_bytes - pool_bytes));
-        engine.pressure.lock().held = Held { bytes, working_bytes, ranks };
+        engine.pressure.lock().arranged(Held { bytes, working_bytes, ranks });
         Ok(depths)
     }
 

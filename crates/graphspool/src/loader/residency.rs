@@ -79,9 +79,14 @@ impl Default for Residency {
 }
 
 impl Residency {
-    pub fn register(&mut self, demand: &Arc<Demand>) {
+    /// Refuses a loader that does not fit beside the topology of those that there are.
+    pub fn register(&mut self, engine: &Engine, demand: &Arc<Demand>) -> Result<()> {
         self.demands.retain(|demand| demand.strong_count() > 0);
+        let live: Vec<Arc<Demand>> = self.demands.iter().filter_map(Weak::upgrade).collect();
+        let topology_bytes = topology_bytes(live.iter().chain([demand]).map(|of| &**of));
+        spare_bytes(engine.memory_bytes, topology_bytes, demand.sizes.least_bytes())?;
         self.demands.push(Arc::downgrade(demand));
+        Ok(())
     }
 
     /// Makes room for a pipeline of `demand` on each of `ranks` processes, and fills the rest.
@@ -163,8 +168,11 @@ impl Residency {
             engine.options.hot_fraction.unwrap_or(1.0),
         );
         let mut file_rows = Vec::new();
-        if fraction < 1.0 || resident(&columns) + flights.bytes(&columns) > room {
+        let is_short = resident(&columns) + flights.bytes(&columns) > room;
+        if is_short {
             engine.pressure.lock().warn_if_short(engine, io);
+        }
+        if fraction < 1.0 || is_short {
             columns.iter_mut().for_each(|column| column.count = 0);
             let mut free = room.saturating_sub(flights.bytes(&columns));
             let before = free;
@@ -199,11 +207,11 @@ impl Residency {
         let resident_bytes = columns.iter().map(|of| of.table.resident_bytes()).sum();
         let flight_bytes = flights.bytes(&columns);
         let ranks_bytes: usize = self.rankings.values().map(|of| size_of_val(of.ranks())).sum();
-        engine.pressure.lock().held = Held {
+        engine.pressure.lock().arranged(Held {
             bytes: topology_bytes + flight_bytes + resident_bytes + ranks_bytes as u64,
             working_bytes: flight_bytes - ranks * pool_bytes,
             ranks,
-        };
+        });
         Ok((Split { memory_bytes, topology_bytes, flight_bytes, resident_bytes }, depths))
     }
 

@@ -108,6 +108,7 @@ impl Schedule {
             window.start();
         }
         if window.as_ref().is_none_or(|window| window.is_ready()) && end < self.horizon(now) {
+            self.pace.take_if(|&mut (_, first)| now < first);
             let (since, first) = *self.pace.get_or_insert((Instant::now(), now));
             let step_s = since.elapsed().as_secs_f64() / (now - first).max(1) as f64;
             if self.next.is_none() && (now - first >= PACE_STEPS || now + 1 == end) {
@@ -152,7 +153,7 @@ impl Schedule {
         let (epochs, first) = (self.epochs, self.stretch(now, None));
         let lead = (LEAD_SHARE * first.make_s / self.costs.direct_s(1)) as u64;
         let lead = lead.min(PACE_STEPS - 1).min(first.steps.end - now - 1);
-        if first.window.is_none() || self.core.plan.is_some() || lead == 0 {
+        if first.window.is_none() || self.core.plan.is_some() || self.costs.is_shared || lead == 0 {
             return first;
         }
         self.epochs = epochs;
@@ -167,7 +168,7 @@ impl Schedule {
         let present = after.map(|(_, present)| present).unwrap_or_default();
         let (count, waits) = self.costs.fit((wanted, horizon != u64::MAX), rounds, present);
         let (steps, bytes) = (start..start + count, self.costs.window_bytes(count));
-        if !self.costs.prefers_sweep(&self.core, count) {
+        if !self.costs.prefers_sweep(&self.core, count, rounds) {
             return Stretch::direct(steps);
         }
         let before = after.filter(|_| waits).and_then(|(window, _)| window.folder());

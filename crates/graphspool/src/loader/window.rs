@@ -14,7 +14,7 @@ use super::live::Core;
 use super::spare::Spares;
 use crate::error::Kind;
 use crate::fetch::{HotJob, Packing, Place, Swept, Table};
-use crate::io::{DataFile, Extent, Io, folder};
+use crate::io::{DataFile, Extent, Io, OutputFile, folder};
 use crate::memory::cannot_spawn;
 use crate::progress::{Monitor, TICK};
 use crate::sample::{Array, Batches, EdgePacks, Script, Ticket, sample_many};
@@ -173,7 +173,11 @@ impl Setting {
         for (at, packing) in packings.into_iter().enumerate() {
             let (scratch, path) =
                 (&self.core.engine.scratch, folder.join(format!("packs{at}.bin")));
-            let file = self.spares.file(io, scratch, &path, packing.file_bytes[0])?;
+            // Ranks take turns, and one's idle file would take the room of another's window.
+            let file = match self.pass.shard.local_ranks {
+                1 => self.spares.file(io, scratch, &path, packing.file_bytes[0])?,
+                _ => OutputFile::create(io, &path)?,
+            };
             let (hot, never) = (hot_in(&packing), (u64::MAX, |_| Ok(())));
             let files: Vec<_> = [&file].into_iter().chain(hot.map(|job| job.file)).collect();
             let mut swept = packing.sweep(io, (&files, half), Swept::default(), never)?;

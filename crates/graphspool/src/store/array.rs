@@ -79,6 +79,10 @@ impl ArrayWriter {
         Ok(Self { file, stream, dtype })
     }
 
+    pub fn file(&self) -> &OutputFile {
+        &self.file
+    }
+
     #[inline]
     pub fn push<T: bytemuck::Pod>(&mut self, items: &[T]) -> Result<()> {
         self.stream.push(&self.file, bytemuck::cast_slice(items))

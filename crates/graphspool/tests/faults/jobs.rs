@@ -137,11 +137,22 @@ pub fn engine(disk: Arc<dyn Disk>, scratch: &Path, paged: bool) -> Arc<Engine> {
 
 /// Sets the column `name` to the sum of each node's neighbours' rows.
 pub fn derive(disk: Arc<dyn Disk>, store: &Path, name: &str) -> Result<()> {
+    derive_within(disk, store, name, (32 << 20, false))
+}
+
+/// With `reread` it follows the edges as they are stored, and writes no temporary files.
+pub fn derive_within(
+    disk: Arc<dyn Disk>,
+    store: &Path,
+    name: &str,
+    (memory_bytes, reread): (u64, bool),
+) -> Result<()> {
     let request = json!({
         "store_id": graphspool::store::Store::open(store)?.manifest.id, "owner": {"nodes": 0},
         "column": "x", "name": name, "dtype": "float32", "replace": true,
-        "operation": {"neighbours": {"relation": 0, "incoming": false, "mean": false}},
-        "record": {}, "record_key": "", "memory_bytes": 32 << 20, "threads": 1,
+        "operation": {"neighbours": {"relation": 0, "incoming": reread, "mean": false}},
+        "record": {}, "record_key": "", "memory_bytes": memory_bytes, "threads": 1,
+        "reread": reread,
     });
     build::derive(&Io::new(disk), store, &typed(request)).map(drop)
 }

@@ -161,6 +161,27 @@ fn a_large_file_is_whole_or_its_writing_fails() {
 }
 
 #[test]
+fn slabs_give_the_bytes_of_one_pass_or_an_error() {
+    let (root, shape) =
+        (tempfile::tempdir().unwrap(), Shape { nodes: 9001, edges: 20_000, width: 301 });
+    let store = root.path().join("store");
+    shape.import(FaultyDisk::healthy(), &store).unwrap();
+    for reread in [false, true] {
+        jobs::derive_within(FaultyDisk::healthy(), &store, "sum", (1 << 30, reread)).unwrap();
+        let expected = contents(&store).unwrap();
+        let on = |faults| FaultyDisk::new(Backend::Auto, faults, 0);
+        let derive = |faults| jobs::derive_within(on(faults), &store, "sum", (32 << 20, reread));
+        derive(Faults { short: 0.2, again: 0.1, ..Faults::default() }).unwrap();
+        assert!(contents(&store).unwrap() == expected);
+        let error = derive(Faults { flipped: 0.5, ..Faults::default() }).unwrap_err();
+        assert!(
+            error.kind == Kind::Damaged && (!reread || error.message.contains("sum.bin")),
+            "{error}"
+        );
+    }
+}
+
+#[test]
 fn a_bit_that_flips_in_a_sort_is_found() {
     let root = tempfile::tempdir().unwrap();
     let io =

@@ -4,6 +4,7 @@
 mod neighbours;
 mod numbers;
 mod scale;
+mod tiles;
 
 use std::path::{Path, PathBuf};
 
@@ -40,6 +41,8 @@ pub struct Request {
     record_key: String,
     memory_bytes: u64,
     threads: usize,
+    /// For tests, in place of the disk's measure: whether each slab is cut from the source anew.
+    reread: Option<bool>,
 }
 
 #[derive(Clone, Copy, Deserialize)]

@@ -1,20 +1,22 @@
 //! The sum or mean of each node's neighbours' rows.
 //!
 //! Neighbours are scattered, so their rows must be in memory. A column too large for that is cut
-//! into *slabs* of a few elements of every row. One pass splits it into slabs, each slab is loaded
-//! and gathered from, and the last pass joins the results. Every read and write is sequential, and
-//! they total under three times the source and the result, however many slabs there are.
+//! into *slabs* of a few elements of every row. Each is loaded and gathered from in turn.
+//! The first pass over the source splits off the later slabs, unless the disk reads so much faster
+//! than it writes that a pass for each is cheaper. Every read and write is a long one.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use memmap2::{Advice, MmapMut};
 use rayon::prelude::*;
 
 use super::super::tape::Tape;
+use super::tiles::Tiles;
 use super::{FIXED_BYTES, Job, numbers};
 use crate::error::{fail, show_bytes};
 use crate::fetch::Table;
-use crate::io::Reader;
+use crate::io::{DataFile, Reader, folder, measure_reads, measure_writes};
 use crate::memory::{Sorter, prefetch};
 use crate::store::{ArrayWriter, Dtype};
 use crate::{Error, Result};
@@ -80,59 +82,65 @@ impl Job<'_> {
         }
 
         let tape_bytes = (self.spare_bytes as usize / 8 / slabs.len()).min(16 << 20);
-        let tape =
-            |name, at| Tape::new(self.io, self.work.join(format!("{name}-{at}")), tape_bytes);
+        let tape = |at| Tape::new(self.io, self.work.join(format!("source-{at}")), tape_bytes);
         let mut memory = MmapMut::map_anon((source.rows() as usize * widest * item).max(1))
             .map_err(|e| Error::io(&self.work, "get memory for it", e))?;
         let _ = memory.advise(Advice::HugePage);
-        let mut waiting: Vec<Tape> = (1..slabs.len()).map(|at| tape("source", at)).collect();
-        let mut filled = 0;
-        self.read_rows(source, |rows| {
-            for row in rows.chunks_exact(source.row_bytes) {
-                memory[filled..][..widest * item].copy_from_slice(&row[..widest * item]);
-                filled += widest * item;
-                for (tape, slab) in waiting.iter_mut().zip(&slabs[1..]) {
-                    let part = &row[slab.start * item..slab.end * item];
-                    tape.append(part.len())?.copy_from_slice(part);
-                }
-            }
-            Ok(())
-        })?;
-        waiting.iter_mut().try_for_each(Tape::park)?;
+        let split = if self.rereads(source, slabs.len())? { 1 } else { slabs.len() };
+        let mut waiting: Vec<Tape> = (1..split).map(tape).collect();
 
         let count = neighbours.offsets.rows() - 1;
         let label = format!("gathering {}", self.request.name);
         let task = self.io.monitor.task(label, count * slabs.len() as u64, "rows");
-        let mut reader = Reader::new(self.io, Reader::ARENA_BYTES);
-        let (mut waiting, mut done) = (waiting.into_iter(), Vec::<(Tape, usize)>::new());
+        let in_bytes = |slab: &Range<usize>, item| slab.start * item..slab.end * item;
+        let parts = slabs.iter().map(|slab| in_bytes(slab, out_item)).collect();
+        let mut tiles = Tiles::new(self.io, out, count as usize, parts)?;
         for (at, range) in slabs.iter().enumerate() {
-            if let Some(mut tape) = (at > 0).then(|| waiting.next()).flatten() {
-                filled = 0;
+            let mut rest = &mut memory[..source.rows() as usize * range.len() * item];
+            let mut fill = |bytes: &[u8]| {
+                rest.split_off_mut(..bytes.len()).expect("sized above").copy_from_slice(bytes);
+            };
+            if at == 0 || waiting.is_empty() {
+                self.read_rows(source, |rows| {
+                    for row in rows.chunks_exact(source.row_bytes) {
+                        fill(&row[in_bytes(range, item)]);
+                        for (tape, slab) in waiting.iter_mut().zip(&slabs[1..]) {
+                            tape.append(slab.len() * item)?
+                                .copy_from_slice(&row[in_bytes(slab, item)]);
+                        }
+                    }
+                    Ok(())
+                })?;
+                waiting.iter_mut().try_for_each(Tape::park)?;
+            } else {
+                let (mut tape, mut reader) =
+                    (waiting.remove(0), Reader::new(self.io, Reader::ARENA_BYTES));
                 while !tape.is_empty() {
-                    let bytes = tape.take_some(&mut reader)?;
-                    memory[filled..][..bytes.len()].copy_from_slice(bytes);
-                    filled += bytes.len();
+                    fill(tape.take_some(&mut reader)?);
                 }
             }
-            let slab = Slab { bytes: &memory[..filled], dtype: source.dtype, width: range.len() };
-            let (mut result, row_bytes) = (tape("result", at), range.len() * out_item);
+            let bytes = &memory[..source.rows() as usize * range.len() * item];
+            let slab = Slab { bytes, dtype: source.dtype, width: range.len() };
             self.gather(&neighbours, &slab, mean, |rows| {
-                for row in rows.chunks_exact(row_bytes) {
-                    if at + 1 < slabs.len() {
-                        result.append(row_bytes)?.copy_from_slice(row);
-                        continue;
-                    }
-                    for (tape, bytes) in &mut done {
-                        out.push(tape.take(&mut reader, *bytes)?)?;
-                    }
-                    out.push(row)?;
-                }
-                task.advance((rows.len() / row_bytes) as u64)
+                tiles.push(rows)?;
+                task.advance((rows.len() / (range.len() * out_item)) as u64)
             })?;
-            result.park()?;
-            done.push((result, row_bytes));
         }
         Ok(())
+    }
+
+    /// Whether a pass over the source for each slab beats writing the later ones and reading those.
+    fn rereads(&self, source: &Table, slabs: usize) -> Result<bool> {
+        let Some(file) = source.file().filter(|_| slabs > 1) else { return Ok(true) };
+        if let Some(forced) = self.request.reread {
+            return Ok(forced);
+        }
+        let (time, probe) = (Duration::from_millis(100), self.work.join("probe"));
+        let read = measure_reads(self.io, file, time)?.bytes_per_s;
+        let written = measure_writes(self.io, &probe, time, source.bytes().min(64 << 20))?;
+        let back = measure_reads(self.io, &DataFile::open(&*self.io.disk, &probe)?, time / 4)?;
+        folder::remove(&probe)?;
+        Ok(slabs as f64 / read < 1.0 / written + 1.0 / back.bytes_per_s)
     }
 
     /// The fewest slabs that fit, of nearly equal width, the widest first.
