@@ -1,8 +1,8 @@
-"""Reproduce the loaders' figures in docs/performance.md.
+"""Reproduce the main figures in docs/performance.md.
 
     python run.py [--dir DIR] [--runs 3] [SUITE ...]
 
-It needs `fio`, 24 GiB of memory for the peers, and 50 GB of disk. The graphs stay in DIR for the
+It needs `fio`, 24 GiB of memory for the peers, and 60 GB of disk. The graphs stay in DIR for the
 next time. Each run's own figures go to stderr, and the ratios of their medians to stdout.
 """
 
@@ -19,7 +19,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ENVS = HERE.parent / ".envs"
-SCALES = {"cite": "0.1", "cite-small": "0.01", "flat": "0.1", "trade": "1"}
+SCALES = {"cite": "0.1", "cite-small": "0.01", "flat": "0.1", "trade": "1", "mag": "0.02"}
 EPOCH = {"cite": 109, "flat": 65}
 MEMORY = {"cite": "4GiB", "flat": "2GiB"}
 RAM = {"cite": 5, "flat": 3}
@@ -216,6 +216,18 @@ def choices(bench: Bench) -> None:
     ]:
         forced = bench.epochs(graph, epochs, f"{disk} --plan {plan}")["total_s"]
         ratio(f"{graph} {disk} forced {plan}", forced, bench.epochs(graph, epochs, disk)["total_s"])
+
+
+def tables(bench: Bench) -> None:
+    for options in (["--edges", 10**7], ["--edges", 10**8, "--no-peer"]):
+        print(bench.call(sys.executable, HERE / "import_tables.py", "tables", *options), end="")
+    shutil.rmtree(bench.folder / "tables")
+
+
+def derive(bench: Bench) -> None:
+    print(
+        bench.call(sys.executable, HERE / "derive_authors.py", bench.graph("mag"), "work"), end=""
+    )
 
 
 SUITES: dict[str, Callable[[Bench], None]] = {

@@ -1,9 +1,9 @@
 """Memory that is taken away, as a stand-in for /proc reports it."""
 
 import ctypes
-import mmap
 import os
 import resource
+import threading
 import time
 import warnings
 from pathlib import Path
@@ -106,40 +106,42 @@ def test_a_batch_that_the_machine_cannot_hold_is_refused(store, tmp_path):
         graphspool.Loader(graph, [-1] * 4, nodes="train", batch_size=1000, disjoint=True)
 
 
-def evict(path):
-    """Takes a mapped file out of memory, as another job's demand would."""
-    dont_need = 4
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        if line.endswith(str(path)):
-            start, end = (int(address, 16) for address in line.split()[0].split("-"))
-            LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), dont_need)
+def evict(path, stop):
+    """Keeps taking a mapped file out of memory, as another job's demand would."""
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    span = next(line.split()[0] for line in lines if line.endswith(str(path)))
+    start, end = (int(address, 16) for address in span.split("-"))
+    # Unlike MADV_DONTNEED, this is harmless should the addresses be reused.
+    page_out = 21
     with path.open("rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    # The engine looks for evictions once the process has had to wait for a page.
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_majflt
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
-        mapped.madvise(mmap.MADV_RANDOM)
-        mapped[0]
-    if resource.getrusage(resource.RUSAGE_SELF).ru_majflt == before:
-        pytest.skip("this file system keeps its files in memory")
+        while not stop.wait(0.0005):
+            LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), page_out)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def major_faults():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_majflt
 
 
 @pytest.mark.parametrize("free_mib", [1000, 0])
-def test_evictions_shrink_the_hot_set_only_if_they_recur_with_nothing_free(
-    store, tmp_path, free_mib
-):
-    machine, seen = Machine(tmp_path), []
+def test_evictions_shrink_the_hot_set_only_when_nothing_is_free(store, tmp_path, free_mib):
+    machine, seen, stop = Machine(tmp_path), [], threading.Event()
     machine.report(available_mib=1000, free_mib=free_mib)
     loader = loader_of(open_with(store, machine.settings("30MiB")), plan="direct")
-    batches, counts = iter(loader), []
+    batches = iter(loader)
+    hit_rate(loader, batches, 5, seen)
+    hot_file, faults = next(tmp_path.glob("scratch/hot-*/rows.bin")), major_faults()
+    other_job = threading.Thread(target=evict, args=[hot_file, stop])
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for _ in range(2):
-            hit_rate(loader, batches, 15, seen)
-            counts.append(len(caught))
-            time.sleep(2 * GLANCE_S)
-            evict(next(tmp_path.glob("scratch/hot-*/rows.bin")))
-        hit_rate(loader, batches, 30, seen)
-    assert counts == [0, 0]
+        other_job.start()
+        while len(seen) < (11 if free_mib else 45) and not caught:
+            time.sleep(GLANCE_S)
+            hit_rate(loader, batches, 1, seen)
+        stop.set()
+        other_job.join()
+        seen += map(fingerprint, batches)
+    if major_faults() == faults:
+        pytest.skip("this file system keeps its files in memory")
     assert any("memory is short" in str(of.message) for of in caught) == (free_mib == 0)
     assert seen == epochs_of(loader_of(store), 1)
