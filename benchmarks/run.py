@@ -230,21 +230,9 @@ def derive(bench: Bench) -> None:
     )
 
 
+LOADERS = (cite, sampling, array, links, flat, replay, slow, tight, squeezed, choices)
 SUITES: dict[str, Callable[[Bench], None]] = {
-    suite.__name__: suite
-    for suite in (
-        imports,
-        cite,
-        sampling,
-        array,
-        links,
-        flat,
-        replay,
-        slow,
-        tight,
-        squeezed,
-        choices,
-    )
+    suite.__name__: suite for suite in (imports, *LOADERS, tables, derive)
 }
 
 
