@@ -1,8 +1,5 @@
 //! Sorts any number of records in a fixed amount of memory: sorted runs on disk, then one merge.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -103,7 +100,8 @@ impl<T: Pod + Ord + Send> Sorter<T> {
         (self.records, self.spill) = (Vec::new(), None);
         let file = DataFile::open(&*self.io.disk, &self.path)?;
         let mut reader = Reader::new(&self.io, self.transfer_bytes());
-        let share = (self.run_records / self.runs.len()).clamp(16, 1 << 19);
+        // A third for the runs, a third for what is being merged, and a third for merging it.
+        let share = (self.run_records / 3 / self.runs.len()).clamp(16, 1 << 19);
         let mut refill = |run: &mut Run<T>| {
             let left = (run.rest.end - run.rest.start) as usize / size_of::<T>();
             run.records.resize(left.min(share), T::zeroed());
@@ -117,33 +115,32 @@ impl<T: Pod + Ord + Send> Sorter<T> {
             }
             Ok(())
         };
-        let mut runs = Vec::new();
-        let mut heads = BinaryHeap::new();
-        for (rest, sum) in self.runs.iter().cloned() {
-            let mut run = Run { rest, records: Vec::new(), next: 0, sums: [0, sum] };
-            refill(&mut run)?;
-            heads.extend(run.records.first().map(|&head| Reverse((head, runs.len()))));
-            runs.push(run);
+        let start = |(rest, sum)| Run { rest, records: Vec::new(), next: 0, sums: [0, sum] };
+        let mut runs: Vec<Run<T>> = self.runs.iter().cloned().map(start).collect();
+        let threads = (self.threads > 1).then(|| thread_pool(self.threads)).transpose()?;
+        let mut out = Vec::new();
+        while !runs.is_empty() {
+            runs.iter_mut()
+                .filter(|run| run.next == run.records.len())
+                .try_for_each(&mut refill)?;
+            runs.retain(|run| !run.records.is_empty());
+            // Nothing that is still on disk comes before this.
+            let bound = runs.iter().filter_map(|run| run.records.last().copied()).min();
+            out.clear();
+            for run in &mut runs {
+                let rest = &run.records[run.next..];
+                let count = rest.partition_point(|&record| Some(record) <= bound);
+                out.extend_from_slice(&rest[..count]);
+                run.next += count;
+            }
+            // The stable sorts merge stretches that are in order, and much faster than a heap does.
+            match threads.as_ref().filter(|_| out.len() > OUTPUT_RECORDS) {
+                Some(threads) => threads.install(|| out.par_sort()),
+                None => out.sort(),
+            }
+            out.chunks(OUTPUT_RECORDS).try_for_each(&mut sink)?;
         }
-        let mut out = Vec::with_capacity(OUTPUT_RECORDS);
-        while let Some(mut top) = heads.peek_mut() {
-            let Reverse((record, index)) = *top;
-            out.push(record);
-            let run = &mut runs[index];
-            run.next += 1;
-            if run.next == run.records.len() {
-                refill(run)?;
-            }
-            match run.records.get(run.next) {
-                Some(&head) => top.0.0 = head,
-                None => drop(PeekMut::pop(top)),
-            }
-            if out.len() == OUTPUT_RECORDS {
-                sink(&out)?;
-                out.clear();
-            }
-        }
-        sink(&out)
+        Ok(())
     }
 }
 

@@ -71,7 +71,10 @@ impl Job<'_> {
         out: &mut ArrayWriter,
     ) -> Result<()> {
         let (item, out_item) = (source.dtype.bytes(), self.request.dtype.bytes());
-        let slabs = self.plan_slabs(source)?;
+        // An eighth goes to the tapes' buffers, if there are tapes.
+        let slabs = self.plan_slabs(source, self.spare_bytes / 8 * 7)?;
+        let rereads = self.rereads(source, slabs.len())?;
+        let slabs = if rereads { self.plan_slabs(source, self.spare_bytes)? } else { slabs };
         let Some(widest) = slabs.first().map(Range::len) else { return Ok(()) };
         let relation = &self.store.manifest.relations[relation];
         let mut neighbours =
@@ -86,7 +89,7 @@ impl Job<'_> {
         let mut memory = MmapMut::map_anon((source.rows() as usize * widest * item).max(1))
             .map_err(|e| Error::io(&self.work, "get memory for it", e))?;
         let _ = memory.advise(Advice::HugePage);
-        let split = if self.rereads(source, slabs.len())? { 1 } else { slabs.len() };
+        let split = if rereads { 1 } else { slabs.len() };
         let mut waiting: Vec<Tape> = (1..split).map(tape).collect();
 
         let count = neighbours.offsets.rows() - 1;
@@ -144,11 +147,10 @@ impl Job<'_> {
     }
 
     /// The fewest slabs that fit, of nearly equal width, the widest first.
-    fn plan_slabs(&self, source: &Table) -> Result<Vec<Range<usize>>> {
+    fn plan_slabs(&self, source: &Table, room_bytes: u64) -> Result<Vec<Range<usize>>> {
         let width = source.row_bytes / source.dtype.bytes();
         let element_bytes = (source.rows() * source.dtype.bytes() as u64).max(1);
-        // With several slabs, an eighth goes to the tapes' buffers.
-        let fitting = (self.spare_bytes / 8 * 7 / element_bytes) as usize;
+        let fitting = (room_bytes / element_bytes) as usize;
         let widest = if source.bytes() <= self.spare_bytes { width.max(1) } else { fitting };
         if widest == 0 {
             let least = show_bytes(FIXED_BYTES + (element_bytes / 49 + 2) * 64);
