@@ -1,4 +1,4 @@
-"""Draw docs/performance.svg from the first table of docs/performance.md. It needs matplotlib."""
+"""Draw docs/performance.svg from the first table of ratios on its page. It needs matplotlib."""
 
 import itertools
 from pathlib import Path
@@ -9,7 +9,7 @@ PAGE = Path(__file__).resolve().parents[1] / "docs/performance.md"
 
 
 def first_table() -> list[dict[str, str]]:
-    lines = itertools.dropwhile(lambda line: line[:1] != "|", PAGE.read_text().splitlines())
+    lines = itertools.dropwhile(lambda line: "| ratio |" not in line, PAGE.read_text().splitlines())
     rows = itertools.takewhile(lambda line: line[:1] == "|", lines)
     header, _, *body = ([cell.strip() for cell in row.split("|")[1:-1]] for row in rows)
     return [dict(zip(header, cells, strict=True)) for cells in body]

@@ -206,9 +206,11 @@ def test_a_loader_survives_fork_and_pickle(store):
 
 
 SLOW = """
-import sys, graphspool
+import signal, sys, graphspool
 from graphspool._engine import Settings
 from graphspool._graph import open_with
+# A shell starts its background jobs with SIGINT ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 speed = {"folders": [sys.argv[1]], "latency_s": 0, "reads_per_s": 1e5, "bytes_per_s": 1e6}
 graph = open_with(sys.argv[1], Settings.of(hot_fraction=0, slow_disk=speed))
 try:
