@@ -49,7 +49,9 @@ pub fn measure_reads(io: &Io, file: &Arc<DataFile>, time: Duration) -> Result<Ra
     let (small, large) = (size.min(PAGE_BYTES as u64), size.min(1 << 20));
     // Other work only ever slows a disk down, so the better of two tries is nearer the truth.
     let mut best = Rates { reads_per_s: 0.0, bytes_per_s: 0.0 };
-    for _ in 0..2 {
+    // What is in flight must land, which on a very slow disk leaves no time for the second.
+    let started = Instant::now();
+    for _ in (0..2).take_while(|&at| at == 0 || started.elapsed() < 8 * time) {
         best.reads_per_s = best.reads_per_s.max(spans_per_s(small, false)?);
         best.bytes_per_s = best.bytes_per_s.max(spans_per_s(large, true)? * large as f64);
     }
