@@ -144,7 +144,8 @@ impl Scratch {
         self.reclaim();
         let limit = self.limit_bytes()?;
         let mut entries = self.entries();
-        entries.sort_by_key(|path| folder::modified(&path.join(INDEX)));
+        // Each time is read once: other users change them, and a sort may then panic.
+        entries.sort_by_cached_key(|path| folder::modified(&path.join(INDEX)));
         let mut oldest_first = entries.iter().filter(|_| bytes <= limit);
         while self.used_bytes() + bytes > limit {
             let Some(path) = oldest_first.next() else {
@@ -214,5 +215,37 @@ impl Scratch {
     /// An empty folder that lasts as long as the result, and is reclaimed after a crash.
     pub fn temporary(&self, io: &Io) -> Result<Entry> {
         self.obtain(io, ("temp", &super::unique_id()), 0, |(), entry| Ok(Some(entry)), |_| Ok(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    use super::*;
+    use crate::random::Random;
+
+    #[test]
+    fn room_is_made_while_others_open_entries() {
+        let (root, io) = (tempfile::tempdir().unwrap(), Io::default());
+        let scratch = Scratch::new(root.path(), None);
+        let make = |at: u64| {
+            let open = |(), entry: Entry| Ok(Some(entry.path().join(INDEX)));
+            scratch.obtain(&io, ("hot", &format!("{at:032x}")), 0, open, |_| Ok(())).unwrap()
+        };
+        let (indexes, is_done): (Vec<_>, _) = ((0..60).map(make).collect(), AtomicBool::new(false));
+        let made = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let mut random = Random::new(&[]);
+                while !is_done.load(Relaxed) {
+                    folder::touch(&indexes[random.below(60) as usize]);
+                }
+            });
+            let made = crate::Error::catch(|| (0..60).try_for_each(|_| scratch.make_room(1)));
+            is_done.store(true, Relaxed);
+            made
+        });
+        made.unwrap();
+        assert_eq!(scratch.entries().len(), 60);
     }
 }
