@@ -47,7 +47,7 @@ def main() -> None:
             shuffle=True,
             drop_last=True,
             columns=["x", "y"],
-            epochs=args.rounds + 2,
+            epochs=args.rounds + 3,
             device=device,
             dtype={"x": torch.float32, "y": torch.int64},
             device_memory=args.device_memory,
@@ -82,12 +82,18 @@ def main() -> None:
     for _ in range(args.rounds):
         loaded.append(ms_per_step(iter(loader)))
         resident.append(ms_per_step(itertools.islice(itertools.cycle(held), len(loader))))
+    started = time.perf_counter()
+    for batch in loader:
+        last = batch.x
+    last[0].sum().item()
+    alone_ms = 1000 * (time.perf_counter() - started) / len(loader)
     stats = loader.stats()
     result = {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else str(device),
         "ratio": round(statistics.median(loaded) / statistics.median(resident), 3),
         "ms_with_loader": [round(ms, 2) for ms in loaded],
         "ms_on_device": [round(ms, 2) for ms in resident],
+        "ms_loader_alone": round(alone_ms, 2),
         "ms_in_warm_up_epoch": round(warm_up_ms, 2),
         "hit_rate": round(stats["hit_rate"], 4),
         "share_of_rows_from_tier": round(stats["device_rows"] / stats["rows"], 4),

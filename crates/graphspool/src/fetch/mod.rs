@@ -8,6 +8,7 @@ mod pack;
 mod packing;
 mod paged;
 mod ranking;
+mod reads;
 mod resident;
 mod table;
 

@@ -3,6 +3,7 @@
 //! Rows of nearly equal score form a *tier* and keep their order within it. So ranking is a
 //! counting sort, and one ordered sweep of a column writes every tier of its hot file in order.
 
+use std::hash::Hash;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Resident;
 use crate::Result;
+use crate::error::Kind;
 use crate::io::Io;
 use crate::memory::Bytes;
 use crate::store::{ArrayEntry, ArrayWriter, Dtype, Scratch, fingerprint};
@@ -82,12 +84,13 @@ impl Ranking {
     }
 
     /// The ranking kept in scratch under `key`, unless it was made from fewer than `seeds` seeds.
+    /// If scratch fails, it is made in memory.
     pub fn obtain(
         io: &Io,
         scratch: &Scratch,
-        key: &str,
+        key: impl Hash,
         (rows, seeds): (u64, u64),
-        score: impl FnOnce() -> Result<Vec<f32>>,
+        score: impl Fn() -> Result<Vec<f32>>,
     ) -> Result<Self> {
         let open = |index: Index, entry| {
             if index.seeds < seeds {
@@ -102,7 +105,10 @@ impl Ranking {
             writer.push(&ranks)?;
             Ok(Index { id, seeds, tiers, ranks: writer.finish(vec![rows])? })
         };
-        scratch.obtain(io, ("ranks", key), 4 * rows, open, build)
+        match scratch.obtain(io, ("ranks", &fingerprint(&key)), 4 * rows, open, build) {
+            Err(e) if [Kind::Io, Kind::Missing].contains(&e.kind) => Ok(Self::new(score()?, seeds)),
+            result => result,
+        }
     }
 
     /// Each row's place in a hot file.

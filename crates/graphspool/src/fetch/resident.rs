@@ -7,7 +7,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::Table;
-use super::table::{Source, mismatch};
+use super::reads::mismatch;
+use super::table::Source;
 use crate::Result;
 use crate::io::{BLOCK_BYTES, Extent, Io, Mapping, Reader};
 use crate::memory::{Bytes, thread_pool};

@@ -231,16 +231,20 @@ impl Costs {
         })
     }
 
+    /// The time to read every cold row once.
+    fn whole_read_s(&self) -> f64 {
+        self.cold.iter().map(|cold| cold.read_s(cold.rows)).sum()
+    }
+
     /// The bytes that scratch takes in the time of one sweep. Packing that many costs little.
     fn overlapped_bytes(&self) -> u64 {
-        let read_s: f64 = self.cold.iter().map(|cold| cold.read_s(cold.rows)).sum();
-        self.scratch.map_or(0, |scratch| (read_s * scratch.written_bytes_per_s) as u64)
+        self.scratch.map_or(0, |of| (self.whole_read_s() * of.written_bytes_per_s) as u64)
     }
 
     /// The length of the first window, when the run's is unknown. Packing goes on while the store
     /// is read, and may take twice as long: a run that ends early has then lost one sweep at most.
     pub fn first_epochs(&self, rounds: u64) -> u64 {
-        let read_s: f64 = self.cold.iter().map(|cold| cold.read_s(cold.rows)).sum();
+        let read_s = self.whole_read_s();
         let written_s =
             self.scratch.map_or(f64::MAX, |of| self.step_bytes() / of.written_bytes_per_s);
         let epochs = 2.0 * read_s / (rounds as f64 * written_s);

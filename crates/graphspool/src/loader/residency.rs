@@ -15,7 +15,6 @@ use crate::error::Kind;
 use crate::fetch::{HotFile, HotJob, Place, Ranking, Resident, Table};
 use crate::io::{Extent, Io};
 use crate::sample::Space;
-use crate::store::fingerprint;
 
 /// After this long without a batch, other file traffic may have evicted what was resident.
 const IDLE: Duration = Duration::from_secs(5);
@@ -258,15 +257,9 @@ impl Residency {
                     None => {
                         // Scoring takes the memory of the hot rows, which it will reorder anyway.
                         self.hot_files.values().try_for_each(|file| file.resident.hold(io, 0))?;
-                        let key = fingerprint(&(column.table.owner(), space));
+                        let key = (column.table.owner(), space);
                         let score = || source.scores(io, space);
-                        match Ranking::obtain(io, &engine.scratch, &key, (rows, seeds), score) {
-                            Err(e) if [Kind::Io, Kind::Missing].contains(&e.kind) => {
-                                Ranking::new(score()?, seeds)
-                            }
-                            result => result?,
-                        }
-                        .into()
+                        Ranking::obtain(io, &engine.scratch, key, (rows, seeds), score)?.into()
                     }
                 };
                 *free -= 4 * rows;

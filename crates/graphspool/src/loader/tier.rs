@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use super::Engine;
 use crate::Result;
-use crate::error::Kind;
 use crate::fetch::{Ranking, Table, share_out};
 use crate::io::{Io, Reader};
 use crate::memory::Pool;
@@ -139,7 +138,11 @@ impl Tiered {
             let Some(space) = space.filter(|space| wanted && fits(space)) else { continue };
             let ranking = match rankings.get(&space) {
                 Some(known) => known.clone(),
-                None => Arc::new(rank(io, engine, &*inner, table, space)?),
+                None => {
+                    let rows = (table.rows(), inner.chosen_seeds());
+                    let (key, score) = ((table.owner(), space), || inner.scores(io, space));
+                    Ranking::obtain(io, &engine.scratch, key, rows, score)?.into()
+                }
             };
             rankings.insert(space, ranking.clone());
             match columns.iter_mut().find(|(known, ..)| Arc::ptr_eq(known, table)) {
@@ -164,22 +167,6 @@ impl Tiered {
         let fingerprint = fingerprint(&(inner.fingerprint(), names, &served));
         let ranks_bytes = rankings.values().map(|of| size_of_val(of.ranks()) as u64).sum();
         Ok(Self { inner, tiers: tiers.into(), served, ranks_bytes, fingerprint })
-    }
-}
-
-/// The ranking that the host's hot files have too.
-fn rank(
-    io: &Io,
-    engine: &Engine,
-    source: &dyn Subgraphs,
-    table: &Table,
-    space: Space,
-) -> Result<Ranking> {
-    let (key, seeds) = (fingerprint(&(table.owner(), space)), source.chosen_seeds());
-    let score = || source.scores(io, space);
-    match Ranking::obtain(io, &engine.scratch, &key, (table.rows(), seeds), score) {
-        Err(e) if [Kind::Io, Kind::Missing].contains(&e.kind) => Ok(Ranking::new(score()?, seeds)),
-        result => result,
     }
 }
 
