@@ -66,4 +66,8 @@ for mode in ("binary", "triplet"):
     ] == links.tolist()
     if mode == "triplet":
         assert authors[20:].equal(authors[:20].repeat_interleave(2))
-print("checked")
+try:
+    next(iter(DataLoader(graphspool.Loader(graph, [1], nodes="paper", device="cpu"))))
+except graphspool.Error as error:
+    assert "Give device= to graphspool.dgl" in str(error)
+    print("checked")

@@ -116,7 +116,7 @@ def test_casts_round_as_numpy_and_torch_do(tmp_path):
     graphspool.derive(store, "cast", "x", of="paper", dtype=torch.bfloat16)
     reading, idle = graphspool.open(store), graphspool.open(store)
     reading.column("x", "paper")[0]
-    graphspool.derive(store, "cast", "x", of="paper", dtype="f16", name="x", replace=True)
+    graphspool.derive(store, "cast", "x", of="paper", dtype=np.float16, name="x", overwrite=True)
     columns = read_store(store).nodes["paper"].columns
     assert columns["x"].tobytes() == x.astype(np.float16).tobytes()
     assert (
@@ -131,7 +131,7 @@ def test_casts_round_as_numpy_and_torch_do(tmp_path):
 
 def test_replacing_leaves_the_users_own_file(tmp_path):
     store, _ = make(tmp_path, np.ones((9, 2)), copy=False)
-    graphspool.derive(store, "cast", "x", of="paper", dtype="float16", name="x", replace=True)
+    graphspool.derive(store, "cast", "x", of="paper", dtype="float16", name="x", overwrite=True)
     assert np.load(tmp_path / "arrays/paper/x.npy").sum() == 18
 
 
@@ -185,4 +185,4 @@ def test_the_command(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout)["scale"] == [8]
     again = subprocess.run(command, capture_output=True, text=True)
-    assert again.returncode and "--replace" in again.stderr and "Traceback" not in again.stderr
+    assert again.returncode and "--overwrite" in again.stderr and "Traceback" not in again.stderr

@@ -223,7 +223,7 @@ def test_a_busy_stream_never_sees_a_batch_change(plain):
         ({"device": "cuda:99"}, "torch sees"),
         ({"device_memory": "1GiB"}, "needs a device"),
         ({"device": "cpu", "device_memory": "much"}, "not a size"),
-        ({"dtype": "real"}, "must be a torch dtype"),
+        ({"dtype": "real"}, "must be a type such as"),
         ({"dtype": {"z": "float32"}}, "unknown field in dtype 'z'"),
         ({"dtype": "float32", "columns": ["y"]}, "have none of them"),
     ],

@@ -35,9 +35,9 @@ from graphspool.pyg import NeighborLoader
 ROOT = Path(__file__).resolve().parents[1]
 #: Commands that are not run, and why.
 SKIPPED = {
-    r"pip install ": "it installs",
+    r"pip install |source ": "it installs",
     r"make ": "it installs and builds",
-    r"pytest tests/test_device\.py|python benchmarks/gpu\.py": "it needs a GPU",
+    r"pytest tests/test_device\.py |python benchmarks/gpu\.py": "it needs a GPU",
 }
 #: Examples are run at a smaller size, and on one device.
 SMALLER = {
@@ -241,6 +241,16 @@ def test_example(language, code, prepared, tmp_path, monkeypatch):
     else:
         assert language == "python", "mark what is no example as text"
         run_python(code, prepared, monkeypatch)
+
+
+def test_the_demo_learns(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recipe = re.search(r"^demo:.*\n.*\n((?:\t.*\n)+)", (ROOT / "Makefile").read_text(), re.M)[1]
+    lines = recipe.replace("$(BIN)/", "").replace("$(DEMO)", "demo").splitlines()
+    make, load, train = (line.split()[1:] for line in lines)
+    script(*make)
+    training.result(*load)
+    assert training.result(*train, "--epochs", 1)["test_acc"] > 0.5
 
 
 def test_links_lead_somewhere():

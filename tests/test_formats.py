@@ -12,14 +12,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from fixtures.write import ARRAYS, FILMS, USERS, link_loader, node_loader
-from graphs import epochs_of, fingerprint
+from fixtures.write import ARRAYS, FILMS, MODELS, SPOOLS, STATES, USERS, loader_for
+from graphs import epochs_of
 from manifests import checksums, read_manifest
 from training import refusal, result
 
 import graphspool
 
 V1 = Path(__file__).parent / "fixtures" / "v1"
+STORES = ["store", "plain", "flipped", "tables"]
 #: By their codes in a record. numpy has no bfloat16.
 TYPES = ["?", "<i1", "<i2", "<i4", "<i8", "<u1", "<u2", "<u4", "<u8", "<f2", "<u2", "<f4", "<f8"]
 
@@ -114,12 +115,12 @@ def assert_same(found, expected):
         np.testing.assert_array_equal(found[name], expected[name], str(name), strict=True)
 
 
-@pytest.mark.parametrize("name", ["store", "tables", "spool", "topology-spool"])
+@pytest.mark.parametrize("name", [*STORES, *SPOOLS])
 def test_old_files_verify(name):
     assert result("verify", V1 / name)["ok"]
 
 
-@pytest.mark.parametrize("name", ["store", "tables"])
+@pytest.mark.parametrize("name", STORES)
 def test_a_store_is_as_described(name):
     folder, graph = V1 / name, graphspool.open(V1 / name)
     kind, store = read_manifest(folder)
@@ -133,7 +134,10 @@ def test_a_store_is_as_described(name):
         owners[relation] = of if of["reverse_of"] is None else store["relations"][of["reverse_of"]]
         edges, ends = edges_of(folder, store, of), graph.edge_index(None, relation)
         assert np.array_equal(np.lexsort(edges[[2, 0, 1]]), np.arange(edges.shape[1]))
-        assert of["rows"] == edges.shape[1] and np.array_equal(ends[:, edges[2]], edges[:2])
+        expected = {(*ends[:, row], row) for row in range(of["rows"])}
+        if of["symmetric"] and of["edge_ids"]:
+            expected |= {(dst, src, row) for src, dst, row in expected}
+        assert sorted(map(tuple, edges.T)) == sorted(expected)
         assert of["ends"] is None or np.array_equal(whole(folder, of["ends"]).T, ends)
     for owner, of in owners.items():
         assert_same(
@@ -142,7 +146,12 @@ def test_a_store_is_as_described(name):
         )
         assert_same(
             {name: graph.split(name, owner) for name in graph.splits(owner)},
-            {name: whole(folder, array) for name, array in of["splits"].items()},
+            {
+                name.removesuffix("_mask"): np.flatnonzero(whole(folder, array))
+                for name, array in of["columns"].items()
+                if name.endswith("_mask")
+            }
+            | {name: whole(folder, array) for name, array in of["splits"].items()},
         )
 
 
@@ -151,6 +160,16 @@ def test_a_store_holds_its_source():
     assert np.array_equal(graph.column("x", "item")[:], ARRAYS["item/x"])
     assert np.array_equal(graph.split("train"), ARRAYS["user/train_idx"])
     assert np.array_equal(graph.edge_index(None, "buys"), ARRAYS["user___buys___item/edge_index"])
+
+
+def test_relations_with_the_same_rows_are_hidden_together():
+    graph, (_, store) = graphspool.open(V1 / "flipped"), read_manifest(V1 / "flipped")
+    assert [sorted(of[1] for of in pair) for pair in store["attributes"]["same_rows"]] == [
+        ["buys", "rev_buys"]
+    ]
+    # Row 36 joins the same two nodes as row 0, and only a match by row leaves it.
+    (batch,) = graphspool.Loader(graph, [-1], edges=("buys", [0]), exclude_targets=True)
+    assert "rev_buys" in batch and sorted(batch["rev_buys"]["e_id"]) == [12, 24, 36]
 
 
 def test_original_ids_are_as_described():
@@ -184,11 +203,9 @@ def test_names_and_derivations_are_as_described():
     assert derived["film"]["x"]["over"] == ["user", "rates", "film"]
 
 
-@pytest.mark.parametrize(
-    ("name", "loader_of", "options"),
-    [("spool", node_loader, {}), ("topology-spool", link_loader, {"graph": V1 / "store"})],
-)
-def test_a_spool_is_as_described(name, loader_of, options):
+@pytest.mark.parametrize("name", SPOOLS)
+def test_a_spool_is_as_described(name):
+    options = {"graph": V1 / "store"} if name == "topology-spool" else {}
     (kind, spool), replay = read_manifest(V1 / name), graphspool.Spool(V1 / name, **options)
     assert (kind, spool["epochs"], spool["batches"]) == ("graphspool-spool", 2, len(replay))
     for epoch in range(spool["epochs"]):
@@ -198,17 +215,25 @@ def test_a_spool_is_as_described(name, loader_of, options):
             for owner, fields in expected.items():
                 assert_same(batch[owner], fields)
     # The same seed still gives the same batches.
-    assert epochs_of(replay) == epochs_of(loader_of(V1 / "store"))
+    assert epochs_of(replay) == epochs_of(loader_for(V1 / name))
 
 
-def test_an_old_state_resumes():
-    state, loader = json.loads((V1 / "state.json").read_text()), node_loader(V1 / "store")
-    place = {"version": 1, "seed": 9, "epoch": 1, "step": 1, "order": None, "world_size": 1}
-    assert state == {**place, "request": state["request"]}
+@pytest.mark.parametrize("name", STATES)
+def test_an_old_state_resumes(name):
+    state, loader = json.loads((V1 / name).read_text()), loader_for(V1 / name)
+    place = {"version": 1, "seed": loader.seed, "epoch": 1, "step": 1, "order": None}
+    assert state == {**place, "world_size": 1, "request": state["request"]}
+    rest = epochs_of(loader)[len(loader) + 1 :]
     loader.load_state_dict(state)
     assert loader.state_dict() == state
-    spool = graphspool.Spool(V1 / "spool")
-    assert epochs_of(loader, 1) == [fingerprint(spool[at]) for at in (4, 5)]
+    assert rest and epochs_of(loader, 1) == rest
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_old_weights_predict_the_same(model, tmp_path):
+    run, out = V1 / f"models/{model}.ckpt", tmp_path / "now.npy"
+    result("predict", V1 / "plain", out, "--run", run, "--output", "scores")
+    np.testing.assert_allclose(np.load(out), np.load(run.with_suffix(".npy")), 1e-4)
 
 
 def test_an_old_run_predicts_and_resumes(tmp_path):

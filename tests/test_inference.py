@@ -79,7 +79,7 @@ def test_a_layer_may_compute_only_its_targets_from_any_array(plain, tmp_path):
     def layer(x, edge_index, num_targets):
         return conv((x, x[:num_targets]), edge_index)
 
-    out = layerwise(graph, [layer], tmp_path / "out", x=x, dtype="float16")
+    out = layerwise(graph, [layer], tmp_path / "out", x=x, dtype=torch.float16)
     assert out.dtype == np.float16
     expected = conv(x.float(), data.edge_index).detach()
     np.testing.assert_allclose(out[:], expected, rtol=2e-3, atol=1e-4)

@@ -45,7 +45,7 @@ def test_all_outputs_and_formats_agree(predict):
     summary = result(*predict, "classes.npy", "--split", "test-dev")
     classes = np.load("classes.npy")
     assert np.load("classes.ids.npy").tolist() == ids.tolist()
-    assert summary["accuracy"] == np.mean(classes == files["paper/y"][ids]) > 0.5
+    assert summary["acc"] == np.mean(classes == files["paper/y"][ids]) > 0.5
 
     result(*predict, "scores.parquet", "--output", "scores")
     table = parquet.read_table("scores.parquet").to_pydict()
@@ -119,7 +119,7 @@ def test_text_ids_stay_with_their_rows_across_chunks(tmp_path, monkeypatch, coun
         (["out.npy", "--fanout", "5"], "2 numbers"),
         (["out.npy", "--device", "abacus"], "--device abacus"),
         (["out.npy", "--run", "nowhere"], "nowhere: not found"),
-        (["mine.npy"], "--replace"),
+        (["mine.npy"], "--overwrite"),
         (["mine.npy/out.npy"], "cannot write"),
     ],
 )

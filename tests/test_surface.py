@@ -8,12 +8,15 @@ import dataclasses
 import importlib
 import inspect
 import pkgutil
+import re
+import shutil
 import sys
 from pathlib import Path
 from unittest import mock
 
 import pytest
 from lightning.pytorch import LightningDataModule
+from training import result
 
 import graphspool
 import graphspool.lightning
@@ -74,7 +77,7 @@ def members(name, kind, example, listed):
     if bases:
         yield f"  extends {bases[-1].__name__}"
     inherited = {name for base in bases for name in dir(listed[base])}
-    special = {"__call__", "__getitem__", "__iter__", "__len__"} & set(dir(example))
+    special = {"__call__", "__contains__", "__getitem__", "__iter__", "__len__"} & set(dir(example))
     for member in sorted({*public(dir(example)), *special} - inherited):
         value = getattr(kind, member, None)
         yield f"  .{member}{signature(value) if inspect.isfunction(value) else ''}"
@@ -94,8 +97,6 @@ def python_lines():
                 yield from members(full, value, made.pop(value), listed)
             else:
                 yield full + signature(value)
-    for kind, example in made.items():
-        yield from members(f"a {kind.__name__}", kind, example, listed)
     options = [f"{of.name}={of.default!r}" for of in dataclasses.fields(Sampling)[2:]]
     yield f"Loader's **sampling: {', '.join(options)}"
     yield f"import_graph's **table_options: {', '.join(sorted(tables.OPTIONS))}"
@@ -125,6 +126,22 @@ def test_the_surface_is_the_listed_one():
     assert listing() == LISTING.read_text().splitlines()
 
 
+def test_the_keys_of_json_are_the_documented_ones(tmp_path):
+    rows = (Path(__file__).parents[1] / "docs/commands.md").read_text().splitlines()
+    store = shutil.copytree(V1 / "tables", tmp_path / "store")
+    for title, line in {
+        "info STORE": ["info", store],
+        "info SPOOL": ["info", V1 / "spool"],
+        "verify": ["verify", store],
+        "derive": ["derive", store, "cast", "x", "--of", "user", "--dtype", "float16"],
+        "predict": ["predict", store, tmp_path / "out.npy", "--run", V1 / "run"],
+        "doctor": ["doctor", tmp_path],
+        "clean": ["clean", "--scratch", tmp_path],
+    }.items():
+        (keys,) = (row.split("|")[3] for row in rows if re.match(rf"\| \[?`{title}`", row))
+        assert set(re.findall(r"`(\w+)`", keys)) == result(*line).keys(), title
+
+
 def test_a_flag_has_no_abbreviations(capsys):
     with pytest.raises(SystemExit):
         main(["info", str(V1 / "store"), "--js"])
@@ -135,6 +152,8 @@ def test_a_relation_is_spelt_alike_everywhere(tmp_path):
     graph, relation = graphspool.open(V1 / "store"), "user___buys___item"
     assert graph.num_edges(relation) == 40 and graph.columns(relation) == ["time"]
     assert len(graphspool.Loader(graph, [1], edges=relation, batch_size=10)) == 4
+    batch = next(iter(graphspool.Loader(graph, [1], edges=relation)))
+    assert batch[relation] is batch["buys"] is batch["user", "buys", "item"] and "x" not in batch
     options = ["--relation", relation, "--fanout", "all", "--columns", "x,time"]
     assert main(["spool", str(V1 / "store"), str(tmp_path / "s"), *options]) == 0
     assert len(graphspool.Spool(tmp_path / "s")[0]["user", "buys", "item"]["input_id"]) == 40

@@ -70,6 +70,13 @@ def test_dropping_keeps_relations_aligned(tmp_path):
     assert store.attributes["names"]["item"]["x"] == ["f_0", "f_1", "vec[2]", "tags=x", "tags=y"]
 
 
+def test_an_aligned_relation_without_the_split_is_pointed_out(tmp_path):
+    for name, text in SHOP.items():
+        (tmp_path / name).write_text(text.replace("# more", 'unknown = "drop"'))
+    notes = graphspool.import_graph(tmp_path, tmp_path / "store")
+    assert any("serves has no split" in note for note in notes)
+
+
 def test_adding_puts_new_nodes_after_the_table(tmp_path):
     store = shop(tmp_path, "# more", 'unknown = "add"')
     assert store.nodes["item"].ids == ["b", "a", "zz"]

@@ -47,7 +47,7 @@ def test_the_defaults_suit_cora(shared_data, tmp_path):
     assert logged.index(max(logged)) + 1 == scores["best_epoch"]
     for split in ("val", "test"):
         again = result("predict", "cora.gs", f"{split}.npy", "--split", split)
-        assert again["accuracy"] == scores[f"{split}_acc"]
+        assert again["acc"] == scores[f"{split}_acc"]
 
 
 def test_every_graph_model_beats_the_mlp_and_the_preset_derives_features(tmp_path):
@@ -165,11 +165,11 @@ def test_ranks_killed_in_mid_epoch_resume_under_torchrun(tmp_path):
     done = subprocess.run([*torchrun, *arguments], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0 and "Resuming" in done.stderr, done.stderr
     scores = json.loads(done.stdout)
-    assert scores["ranks"] == 2 and scores["val_acc"] > 0.5
+    assert scores["world_size"] == 2 and scores["val_acc"] > 0.5
     assert torch.load("run/last.ckpt", weights_only=True)["global_step"] == 3 * 19
     for split in ("val", "test"):
         alone = result("predict", path, f"{split}.npy", "--run", "run", "--split", split)
-        assert alone["accuracy"] == scores[f"{split}_acc"]
+        assert alone["acc"] == scores[f"{split}_acc"]
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,13 @@ from ._graph import Graph, open
 from ._importers import import_graph
 from ._loader import Loader
 from ._spool import Spool
+from ._store import Column
 
 __all__ = [
     "Array",
     "Batch",
     "Block",
+    "Column",
     "Error",
     "Graph",
     "Loader",

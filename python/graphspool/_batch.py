@@ -1,5 +1,6 @@
 """`Batch`: the engine's arrays, grouped by node type and relation under PyG's names."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,12 +42,23 @@ class Batch:
     _layers: bool
 
     def __getitem__(self, name: Any) -> Any:
-        known: dict[Any, Any] = {**self.nodes, **self.edges}
-        if not self.typed:
-            known = {**known, **self._fields()}
+        known = self._named()
         if name not in known:
-            raise unknown("name in a batch", name, known)
+            raise unknown("name in a batch", name, [of for of in known if "___" not in of])
         return known[name]
+
+    def __contains__(self, name: Any) -> bool:
+        return name in self._named()
+
+    def _named(self) -> dict[Any, Any]:
+        middles = Counter(relation[1] for relation in self.edges)
+        return {
+            **{r[1]: fields for r, fields in self.edges.items() if middles[r[1]] == 1},
+            **{"___".join(relation): fields for relation, fields in self.edges.items()},
+            **self.nodes,
+            **self.edges,
+            **({} if self.typed else self._fields()),
+        }
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or self.typed or name not in self._fields():

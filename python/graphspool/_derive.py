@@ -4,13 +4,14 @@ import json
 from typing import Any
 
 from . import _core
+from ._dtypes import spelling
 from ._engine import PathLike, Settings, absolute, one_of
 from ._errors import InputError, unknown
 from ._graph import Graph, Owner, open_with
 from ._sizes import Size
 
 OPERATIONS = ("mean", "sum", "standard", "minmax", "cast")
-_DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+_DTYPES = ("float16", "bfloat16", "float32", "float64")
 
 
 def derive(
@@ -23,7 +24,7 @@ def derive(
     fit: str | None = None,
     dtype: Any = None,
     name: str | None = None,
-    replace: bool = False,
+    overwrite: bool = False,
     memory: Size | None = None,
 ) -> dict[str, Any]:
     """Add a column to the store at `store`, whole or not at all. Open the store again to see it.
@@ -39,7 +40,7 @@ def derive(
         fit: the split whose rows alone give the scaling. By default "train".
         dtype: float16, bfloat16, float32 or float64. By default that of `column`, or float32.
         name: by default `column` if that is free, or else `column` and the operation or dtype.
-        replace: allow `name` to be that of an existing column.
+        overwrite: allow `name` to be that of an existing column.
         memory: the budget. By default half of the machine's memory.
     """
     one_of(operation, "operation", OPERATIONS)
@@ -94,7 +95,7 @@ def derive(
         "column": column,
         "name": name,
         "dtype": dtype,
-        "replace": bool(replace),
+        "overwrite": bool(overwrite),
         "operation": job,
         "record": record,
         "record_key": key,
@@ -134,6 +135,5 @@ def _relation_to(graph: Graph, owner: str, over: Any, column: str) -> tuple[int,
 def _dtype_name(dtype: Any, source: Any) -> str:
     if dtype is None:
         own = source._source["dtype"]
-        return own if own in _DTYPES.values() else "float32"
-    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
-    return one_of(_DTYPES.get(name, name), "dtype", list(_DTYPES.values()))
+        return own if own in _DTYPES else "float32"
+    return one_of(spelling(dtype), "dtype", _DTYPES)

@@ -14,7 +14,7 @@ import torch
 
 from . import _core
 from ._batch import Batch, Fields, Raw
-from ._dtypes import dtype_name, named_dtype
+from ._dtypes import dtype_name, named_dtype, spelling
 from ._errors import BudgetError, InputError, unknown, warn
 from ._progress import bar
 from ._sizes import Size, parse_size
@@ -31,9 +31,11 @@ _TIERS: "weakref.WeakValueDictionary[Any, torch.Tensor]" = weakref.WeakValueDict
 
 
 def _dtype(value: Any) -> torch.dtype:
-    found = getattr(torch, value, None) if isinstance(value, str) else value
+    found = getattr(torch, spelling(value), None)
     if not isinstance(found, torch.dtype):
-        raise InputError(f"dtype must be a torch dtype, or a dict of them, not {value!r}.")
+        raise InputError(
+            f"dtype must be a type such as torch.float32, or a dict of them, not {value!r}."
+        )
     return found
 
 

@@ -53,6 +53,11 @@ def to_blocks(batch: Batch, device: str | torch.device = "cpu") -> list[Any]:
     """A block for each layer, the input layer's first, with ids and all the loaded columns."""
     if not isinstance(batch, Batch):
         raise InputError(f"expected a batch of graphspool.Loader or Spool, not {type(batch)}.")
+    if any(torch.is_tensor(fields["n_id"]) for fields in batch.nodes.values()):
+        raise InputError(
+            "DGL's blocks are made from numpy batches. Give device= to graphspool.dgl, and leave "
+            "device= and dtype= out of the loader."
+        )
     nodes = {kind: _columns(of, "n_id", dgl.NID, device) for kind, of in batch.nodes.items()}
     edges = {name: _columns(of, "e_id", dgl.EID, device) for name, of in batch.edges.items()}
     blocks = []

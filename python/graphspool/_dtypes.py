@@ -33,6 +33,11 @@ def named_dtype(name: str) -> np.dtype:
     return BFLOAT16 if name == "bfloat16" else np.dtype(name)
 
 
+def spelling(dtype: Any) -> str:
+    """The name of a `dtype=` argument, which is a name, or a type of numpy's or torch's."""
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)

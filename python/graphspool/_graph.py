@@ -97,6 +97,10 @@ class Graph:
         ids = OriginalIds(self._store, self._entry(self._node_type(node_type)))
         return ids.nodes(originals, missing)
 
+    def extras(self) -> list[str]:
+        """The names that `extra` takes."""
+        return list(self._extras())
+
     def extra(self, name: str) -> Column:
         """An array that the import kept beside the graph, such as OGB's held-out links."""
         extras = self._extras()
@@ -237,7 +241,7 @@ def _is_triple(value: Any, graph: Graph) -> bool:
 
 
 def open(
-    path: Any,
+    store: Any,
     memory: Size | None = None,
     scratch: PathLike | None = None,
     scratch_size: Size | None = None,
@@ -246,7 +250,7 @@ def open(
     io: str = "auto",
     hot_fraction: float | None = None,
 ) -> Graph:
-    """Open the store at `path`, or wrap a PyG `Data` or `HeteroData` without copying its columns.
+    """Open a store by its path, or wrap a PyG `Data` or `HeteroData` without copying its columns.
 
     Args:
         memory: the budget for all its loaders, on all ranks of this host. By default half of the
@@ -258,7 +262,7 @@ def open(
         hot_fraction: keep at most this share of each column in memory, as a larger graph would.
     """
     settings = Settings.of(memory, scratch, scratch_size, threads, io, hot_fraction)
-    return open_with(path, settings)
+    return open_with(store, settings)
 
 
 def open_with(source: Any, settings: Settings) -> Graph:

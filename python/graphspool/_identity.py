@@ -3,15 +3,19 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import MISSING, fields
 from typing import Any
 
 import numpy as np
 
 from ._indexing import bytes_of
+from ._options import Sampling
 from ._request import Request
 from ._store import Column
 
 Identity = dict[str, Any]
+
+_DEFAULTS = {of.name: of.default for of in fields(Sampling) if of.default is not MISSING}
 
 
 def digest(parts: Iterable[Any]) -> str:
@@ -32,15 +36,27 @@ def _content(column: Column) -> str:
 
 
 def of_request(request: Request) -> Identity:
-    graph, described = request.graph, dict(request.description)
-    seeds, relations = described.pop("seeds"), described.pop("relations")
+    """Saved states hold this, so it names only what users do. See docs/formats.md."""
+    graph, options, negatives = request.graph, request.options, request.negatives
     topology = [
-        array["extents"]
+        relation[name]["extents"]
         for relation in graph._store.manifest["relations"]
-        for array in relation.values()
-        if isinstance(array, dict) and "extents" in array
+        for name in ("offsets", "sources", "edge_ids")
+        if relation[name]
     ]
-    fanouts = [of["fanouts"] for of in relations]
+    described = request.description
+    fanouts = [of["fanouts"] for of in described["relations"]]
+    arguments = {
+        **{name: bool(getattr(options, name)) for name, of in _DEFAULTS.items() if of is False},
+        "disjoint": described["disjoint"],
+        "subgraph_type": options.shape,
+        "weight_attr": options.weight_attr,
+        "time_attr": options.time_attr,
+        "temporal_strategy": "last" if (described["time"] or {}).get("last") else "uniform",
+        "time_window": (described["time"] or {}).get("window"),
+        "neg_sampling": negatives and json.dumps([negatives.mode, float(negatives.amount)]),
+        "held_out": json.dumps(sorted(request.held_out)) if request.held_out else None,
+    }
     # The plainest come first, since the first difference is the one that is reported.
     return {
         "node count": sum(graph.num_nodes(name) for name in graph.node_types),
@@ -49,24 +65,36 @@ def of_request(request: Request) -> Identity:
         "seed count": request.count,
         "seed types": json.dumps([of.of for of in request.sets]),
         "fanout": json.dumps(fanouts[0] if len(fanouts) == 1 else fanouts),
-        "time_attr": request.options.time_attr,
-        "weight_attr": request.options.weight_attr,
-        "exclude_targets": bool(request.options.exclude_targets),
-        "held_out": any(of["held_out"] for of in relations),
-        **{
-            name: json.dumps(value) if isinstance(value, dict | list) else value
-            for name, value in described.items()
-        },
+        "batch_size": int(options.batch_size),
+        # Leaving defaults out lets a state fit a later release that has more arguments.
+        **{name: value for name, value in arguments.items() if value != _DEFAULTS[name]},
         "columns": json.dumps(sorted(of.key.split("/", 1)[1] for of in request.lookups)),
-        "checksum of the seeds, times and weights": digest(
-            [seeds, relations, *map(_content, request.tables)]
-        ),
+        "checksum of the seeds, times and weights": digest(_arrays(request)),
     }
+
+
+def _arrays(request: Request) -> list[Any]:
+    """The contents of each array that sampling reads, in places that stand for their roles."""
+
+    def contents(*tables: int | None) -> list[str | None]:
+        return [None if at is None else _content(request.tables[at]) for at in tables]
+
+    found = [contents(*request.description["node_times"])]
+    for seeds in request.description["seeds"]:
+        links, time = seeds["kind"].get("links", {}), seeds["time"] or {}
+        own = contents(seeds["rows"], links.get("pairs"), time.get("by_row"))
+        own += contents(time.get("by_position"), *links.get("weights", []))
+        found.append([seeds["count"], *own])
+    for of in request.description["relations"]:
+        hidden = sorted({_content(request.tables[split["rows"]]) for split in of["held_out"]})
+        found.append([*contents(of["time"], of["weight"]), *hidden])
+    return found
 
 
 def difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> tuple[str, Any, Any] | None:
     """The first name whose values differ, and those values."""
     for name in {**one, **other}:
-        if one.get(name) != other.get(name):
-            return name, one.get(name), other.get(name)
+        first, second = (of.get(name, _DEFAULTS.get(name)) for of in (one, other))
+        if first != second:
+            return name, first, second
     return None

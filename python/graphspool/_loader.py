@@ -81,7 +81,7 @@ class Loader(Passes):
         )
         known = list(Sampling.__dataclass_fields__)[2:]
         for name in set(sampling) - set(known):
-            raise unknown("argument", name, known)
+            raise unknown("argument", name, [*(Loader.__init__.__kwdefaults__ or ()), *known])
         if batch_sampler is not None:
             batch_size = getattr(batch_sampler, "batch_size", batch_size)
             if sampler is not None or sampling.get("drop_last"):

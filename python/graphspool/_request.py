@@ -57,6 +57,8 @@ class Request:
         self.count = sets[0].count if options.aligned else sum(counts.values())
         self.tables: list[Column] = []
         self.lookups: list[Lookup] = []
+        #: The names of the edge splits that are kept out of message passing.
+        self.held_out: set[str] = set()
         self._times: list[Column] = []
         self.negatives = (
             None if options.neg_sampling is None else Negatives.of(options.neg_sampling)
@@ -176,6 +178,7 @@ class Request:
         graph, splits = self.graph, {seeds.split if self.is_links else None for seeds in self.sets}
         for relation, name in held_out_splits(graph, self.options.held_out, splits):
             of, rows = graph.relations.index(relation), self._table(graph._split(name, relation))
+            self.held_out.add(name)
             # `split_edges` has put each edge's twin in the same split.
             twins = name not in graph._edge_splits.get(of, {})
             for at, by in matches(graph, relation, True, twins):

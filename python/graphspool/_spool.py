@@ -84,8 +84,11 @@ class Spool(Passes):
             if graph is not None or self._hints["plan"] is not None:
                 raise InputError(f"{self._path}: holds its own rows. Leave graph= and plan= out.")
             return None
-        if isinstance(graph, Graph) and self._settings.memory_bytes is not None:
-            raise InputError("an open graph has its own budget. Leave memory= out.")
+        if isinstance(graph, Graph) and self._settings != Settings.of():
+            raise InputError(
+                "an open graph has its own budget and scratch. Leave memory=, scratch= and "
+                "scratch_size= out."
+            )
         try:
             if not isinstance(graph, Graph):
                 graph = open_with(needed["path"] if graph is None else graph, self._settings)

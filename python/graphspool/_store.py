@@ -81,7 +81,7 @@ def _native(dtype: np.dtype) -> np.dtype:
 
 
 class Column(Rows):
-    """A column or a split of a graph."""
+    """What `graph.column()` gives: rows that are read on demand, and indexed as in numpy."""
 
     #: From tables: what each class number, or each place in a row, stands for.
     names: list[str] | None = None

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .._graph import Graph, open
+
 
 def fanout(text: str) -> tuple[int, ...]:
     try:
@@ -52,6 +54,19 @@ def add_scratch(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scratch", metavar="DIR", help="the scratch folder (default: ~/.cache/graphspool)"
     )
+
+
+def add_resources(parser: argparse.ArgumentParser) -> None:
+    """For the commands that run a loader. `open_store` reads them."""
+    add_memory(parser)
+    add_scratch(parser)
+    parser.add_argument(
+        "--scratch-size", metavar="SIZE", help="the most it may take (default: half the free space)"
+    )
+
+
+def open_store(args: argparse.Namespace) -> Graph:
+    return open(args.store, args.memory, args.scratch, args.scratch_size)
 
 
 def report(args: argparse.Namespace, facts: dict[str, Any], text: str) -> None:

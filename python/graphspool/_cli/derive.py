@@ -28,13 +28,13 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("column", metavar="COLUMN", help="the column to compute it from")
     for name, (metavar, text) in _OPTIONS.items():
         parser.add_argument(f"--{name}", metavar=metavar, help=text)
-    parser.add_argument("--replace", action="store_true", help="replace a column of that name")
+    parser.add_argument("--overwrite", action="store_true", help="replace a column of that name")
     add_memory(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    options = {name: getattr(args, name) for name in (*_OPTIONS, "replace", "memory")}
+    options = {name: getattr(args, name) for name in (*_OPTIONS, "overwrite", "memory")}
     made = derive(args.store, args.operation, args.column, **options)
     graph = open(args.store)
     shape, of = list(graph.column(made["name"], made["of"]).shape), graph._of(made["of"])

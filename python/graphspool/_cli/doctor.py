@@ -18,6 +18,13 @@ LARGE_BYTES = 256 << 20
 SECONDS = 0.5
 #: The cold rows of a typical batch of 1,024 seeds, with a tenth of a citation graph in memory.
 TYPICAL_READS = 8000
+#: What `--json` promises, of all that the engine reports.
+VOLUME_KEYS = ("file_system", "free_bytes", "in_memory", "network")
+KEYS = (
+    *VOLUME_KEYS,
+    *("reads_per_s", "bytes_per_s", "written_bytes_per_s", "direct", "backend"),
+    *("machine_bytes", "default_budget_bytes", "scratch", "advice"),
+)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -127,4 +134,6 @@ def run(args: argparse.Namespace) -> None:
         f"{show_size(scratch['free_bytes'])} free)",
     }
     lines = [str(path), *(f"  {name:<18}{value}" for name, value in rows.items()), ""]
-    report(args, facts, "\n".join(lines + [textwrap.fill(text, 88) for text in facts["advice"]]))
+    lines += [textwrap.fill(text, 88) for text in facts["advice"]]
+    facts["scratch"] = {name: scratch[name] for name in ("path", *VOLUME_KEYS)}
+    report(args, {name: facts[name] for name in KEYS}, "\n".join(lines))

@@ -42,7 +42,9 @@ def add_parser(subparsers: Any) -> None:
     add_json(parser)
     group = parser.add_argument_group("a lone edge table", "What is not given is inferred.")
     for name, (metavar, text) in _TABLE_OPTIONS.items():
-        if metavar is None:
+        if name == "verbatim":
+            group.add_argument("--verbatim", action="store_const", const=True, help=text)
+        elif metavar is None:
             group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=text)
         else:
             parse: Any = names if name == "columns" else str

@@ -45,8 +45,9 @@ def describe_store(path: Path) -> tuple[dict[str, Any], str]:
         lines.append(f"{name + ': ' if graph.typed else ''}{count:,} nodes")
         nodes.append({"name": name, "count": count, **_describe(graph, name, lines)})
     for relation, entry in zip(graph.relations, graph._store.manifest["relations"], strict=True):
-        count, title = entry["sources"]["shape"][0], f"({', '.join(relation)}): "
-        ways = ", counting both directions" if entry["symmetric"] else ""
+        count, title = graph.num_edges(relation), f"({', '.join(relation)}): "
+        ways = ", each in both directions" if entry["edge_ids"] else ", counting both directions"
+        ways = ways if entry["symmetric"] else ""
         lines.append(f"{title if graph.typed else ''}{count:,} edges{ways}")
         facts = {"name": relation, "count": count, "symmetric": entry["symmetric"]}
         relations.append({**facts, **_describe(graph, relation, lines)})

@@ -7,8 +7,8 @@ from typing import Any
 
 from .._errors import InputError
 from .._training import outputs
-from .._training.startup import explained_memory, load_frameworks, open_store
-from .common import COUNT, add_json, add_memory, add_scratch, fanout
+from .._training.startup import explained_memory, load_frameworks
+from .common import COUNT, add_json, add_resources, fanout, open_store
 
 
 def add_parser(subparsers: Any) -> None:
@@ -29,16 +29,15 @@ def add_parser(subparsers: Any) -> None:
     add("--fanout", type=fanout, metavar="N,N", help="default: the run's --eval-fanout")
     add("--batch-size", type=COUNT, metavar="N", help="default: the run's --eval-batch-size")
     add("--device", help="such as cpu or cuda:1; default: a GPU if there is one")
-    add_memory(parser)
-    add_scratch(parser)
-    add("--replace", action="store_true", help="replace OUT if it exists")
+    add_resources(parser)
+    add("--overwrite", action="store_true", help="replace OUT if it exists")
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     if args.exact and (args.fanout or args.batch_size):
         raise InputError("--exact samples nothing. Leave out --fanout and --batch-size.")
-    outputs.check(args.out, args.output, args.replace)
+    outputs.check(args.out, args.output, args.overwrite)
     graph = open_store(args)
     load_frameworks(lightning=False)
     from .._training import predict, runs
@@ -60,5 +59,5 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps(result))
         return
     print(f"{args.output} of {result['rows']:,} nodes: {', '.join(result['files'])}")
-    if result["accuracy"] is not None:
-        print(f"accuracy: {result['accuracy']:.4f}")
+    if result["acc"] is not None:
+        print(f"accuracy: {result['acc']:.4f}")

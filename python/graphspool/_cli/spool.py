@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
-from .._graph import Graph, open
+from .._graph import Graph
 from .._loader import Loader
-from .common import add_json, add_memory, add_scratch, fanout, names, report
+from .common import add_json, add_resources, fanout, names, open_store, report
 from .info import describe_spool
 
 
@@ -34,8 +34,7 @@ def add_parser(subparsers: Any) -> None:
     add("--topology-only", action="store_true", help="leave the rows in the store")
     add("--world-size", type=int, default=1, metavar="N", help="make a folder for each rank")
     add("--max-size", metavar="SIZE", help="refuse a larger spool (default: the free space)")
-    add_memory(parser)
-    add_scratch(parser)
+    add_resources(parser)
     add_json(parser)
 
 
@@ -51,7 +50,7 @@ def _seeds(graph: Graph, args: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> None:
-    graph = open(args.store, args.memory, args.scratch)
+    graph = open_store(args)
     loader = Loader(
         graph,
         args.fanout,

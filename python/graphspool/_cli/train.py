@@ -9,8 +9,8 @@ from typing import Any
 
 from .._training.features import prepare
 from .._training.settings import MODELS, PRESETS, Settings
-from .._training.startup import explained_memory, load_frameworks, open_store
-from .common import COUNT, add_json, add_memory, add_scratch, fanout, names, number
+from .._training.startup import explained_memory, load_frameworks
+from .common import COUNT, add_json, add_resources, fanout, names, number, open_store
 
 _RATE = number(float, 0, math.inf, "that is 0 or more")
 
@@ -43,8 +43,7 @@ def add_parser(subparsers: Any) -> None:
     add("--node-type", metavar="TYPE", help="default: the type that has labels")
     add("--label", metavar="COLUMN", help="default: y, label or labels")
     add("--features", type=names, metavar="A,B", help="default: x, feat or features")
-    add_memory(parser)
-    add_scratch(parser)
+    add_resources(parser)
     add = parser.add_argument_group("run").add_argument
     add("--out", type=Path, metavar="RUN", help="default: runs/STORE-MODEL-N")
     add(

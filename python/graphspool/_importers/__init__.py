@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from .._engine import PathLike, absolute
+from .._errors import unknown
 from .._sizes import Size
 from . import build, pyg_data, recognise, tables
 from .spec import Context, GraphSpec
@@ -32,7 +33,7 @@ def import_graph(
             `decimal`, `dates` and `verbatim`.
     """
     for name in table_options.keys() - set(tables.OPTIONS):
-        raise TypeError(f"import_graph() got an unexpected keyword argument {name!r}")
+        raise unknown("argument", name, ["undirected", "copy", "memory", *tables.OPTIONS])
     options = {name: value for name, value in table_options.items() if value is not None}
 
     def read(context: Context) -> GraphSpec:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import numpy as np
 import torch
 
 from .._array import Array
-from .._dtypes import is_tensor, to_numpy
+from .._dtypes import is_tensor, spelling, to_numpy
+from .._engine import one_of
 from .._errors import ExistsError, InputError, StorageError, unknown
 from .._graph import Graph, as_graph
 from .._importers.spec import NODE
@@ -52,8 +52,8 @@ def layerwise(
         device: Where the layers are.
     """
     graph = as_graph(graph)
-    if dtype is not None and np.dtype(dtype).kind != "f":
-        raise InputError(f"dtype={dtype!r} is not a float type. Use 'float16', or leave it out.")
+    if dtype is not None:
+        dtype = one_of(spelling(dtype), "dtype", ["float16", "float32", "float64"])
     steps, rows = stages(layers), _inputs(graph, x)
     names = [edge_columns] if isinstance(edge_columns, str) else list(edge_columns)
     topology = _topology(graph, relations, rows, with_edge_ids=bool(names))

@@ -131,7 +131,7 @@ def fit(graph: Graph, request: Request, saved: runs.Saved | None) -> dict[str, A
         "parameters": parameters,
         "seconds": time.perf_counter() - started,
         "wait_share": report.wait_share,
-        "ranks": trainer.world_size,
+        "world_size": trainer.world_size,
         "run": str(checkpoints.folder),
         "checkpoint": str(checkpoints.folder / runs.BEST),
         **asdict(chosen),

@@ -22,7 +22,7 @@ def files(out: Path) -> list[Path]:
     return [out, out.with_suffix(".ids.npy")] if out.suffix == ".npy" else [out]
 
 
-def check(out: Path, kind: str, replace: bool) -> None:
+def check(out: Path, kind: str, overwrite: bool) -> None:
     """Refuse, before any work, what could not be written after it."""
     if out.suffix not in (".npy", ".parquet", ".npz"):
         raise InputError(f"{out}: the name must end in .npy, .parquet, or .npz for a submission.")
@@ -31,9 +31,9 @@ def check(out: Path, kind: str, replace: bool) -> None:
     if out.suffix == ".parquet" and importlib.util.find_spec("pyarrow") is None:
         raise Error(f"{out}: writing Parquet needs pyarrow: pip install pyarrow")
     for path in files(out):
-        if path.is_dir() or (path.exists() and not replace):
+        if path.is_dir() or (path.exists() and not overwrite):
             raise ExistsError(
-                f"{path}: exists. Choose another name, or replace a file with --replace."
+                f"{path}: exists. Choose another name, or replace a file with --overwrite."
             )
 
 

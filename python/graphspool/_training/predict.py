@@ -98,7 +98,7 @@ def predict(graph: Graph, saved: Saved, request: Request) -> dict[str, Any]:
     return {
         "rows": len(ids),
         "files": [str(path) for path in outputs.files(request.out)],
-        "accuracy": _accuracy(graph, task, ids, np.concatenate(classes)) if classes else None,
+        "acc": _accuracy(graph, task, ids, np.concatenate(classes)) if classes else None,
         "checkpoint": str(saved.path),
     }
 

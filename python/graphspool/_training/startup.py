@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import importlib
 import logging
 import os
@@ -10,8 +9,6 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import graphspool
 
 from .._errors import BudgetError, Error
 
@@ -24,10 +21,6 @@ _NOT_FOR_USERS = (
     "The `srun` command is available",
     "Total length of `list` across ranks is zero",
 )
-
-
-def open_store(args: argparse.Namespace) -> graphspool.Graph:
-    return graphspool.open(args.store, memory=args.memory, scratch=args.scratch)
 
 
 @contextmanager

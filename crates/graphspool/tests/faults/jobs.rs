@@ -149,7 +149,7 @@ pub fn derive_within(
 ) -> Result<()> {
     let request = json!({
         "store_id": graphspool::store::Store::open(store)?.manifest.id, "owner": {"nodes": 0},
-        "column": "x", "name": name, "dtype": "float32", "replace": true,
+        "column": "x", "name": name, "dtype": "float32", "overwrite": true,
         "operation": {"neighbours": {"relation": 0, "incoming": reread, "mean": false}},
         "record": {}, "record_key": "", "memory_bytes": memory_bytes, "threads": 1,
         "reread": reread,

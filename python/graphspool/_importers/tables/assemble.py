@@ -240,6 +240,12 @@ class _Assembly:
             self.spec.relations[plan.name] = RelationSpec(
                 edge_index, columns, splits, plan.undirected
             )
+        bare = [of.name[1] for of in edges.plan.relations if of.fields.split is None]
+        if 0 < len(bare) < len(edges.plan.relations):
+            edges.table.note(
+                f"{', '.join(bare)} has no split, so loaders do not hide its rows when they hide "
+                "those of the file's other relations; give it the same `split` if they should"
+            )
         for end in ends:
             os.unlink(end.numbers().path)
 

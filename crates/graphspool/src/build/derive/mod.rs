@@ -34,7 +34,7 @@ pub struct Request {
     column: String,
     name: String,
     dtype: Dtype,
-    replace: bool,
+    overwrite: bool,
     operation: Operation,
     /// How the column was made. It is kept in the manifest, with any statistics added.
     record: Map<String, Value>,
@@ -121,9 +121,13 @@ fn add_column(io: &Io, path: &Path, request: &Request) -> Result<Value> {
     }
     let mut manifest = store.manifest.clone();
     let (columns, rows) = arrays_of(&mut manifest, request.owner);
-    if columns.contains_key(name) && !request.replace {
+    if columns.contains_key(name) && !request.overwrite {
         let path = path.display();
-        fail!(Exists, "{path}: has a column {name:?} there already. Pass --name, or --replace.");
+        fail!(
+            Exists,
+            "{path}: has a column {name:?} there already. Choose another name, or allow that with \
+             --overwrite (in Python, overwrite=True)."
+        );
     }
     let id = &unique_id()[..12];
     let job = Job {
@@ -212,7 +216,7 @@ impl Job<'_> {
         let (name, dtype) = (&self.request.name, self.request.dtype.name());
         let message = format!(
             "{}: row {row} of {name:?} would hold {value:e}, which is too large for {dtype}. \
-             Choose a wider --dtype, or scale the column first.",
+             Choose a wider dtype, or scale the column first.",
             self.store.path.display()
         );
         crate::Error::new(crate::error::Kind::Input, message)
