@@ -245,6 +245,17 @@ def test_the_planner_sweeps_a_slow_disk_and_explains_itself(stores, tmp_path):
     assert "plan: direct" in few.explain()
 
 
+@pytest.mark.parametrize("step_s", [0, 0.07])
+def test_direct_reads_that_the_model_hides_are_not_given_up(stores, tmp_path, step_s):
+    """A sweep is foretold to pay from the fourth epoch, and a batch's reads take 0.012 s."""
+    graph = slow(stores["wide"], 3000, 1e8, hot_fraction=0, scratch=tmp_path, scratch_size="1GB")
+    loader = loader_of(graph, nodes=np.arange(56), batch_size=4, columns=["x"])
+    for _ in range(4):
+        for _ in loader:
+            time.sleep(step_s)
+    assert (loader.stats()["packed_batches"] == 0) == (step_s > 0)
+
+
 def test_a_run_of_known_length_packs_nothing_beyond_it(stores, tmp_path):
     graph = graphspool.open(stores["wide"], hot_fraction=0.05, scratch=tmp_path, scratch_size="1GB")
     loader = loader_of(graph, nodes=np.arange(4000), plan="sweep", epochs=1, columns=["x"])

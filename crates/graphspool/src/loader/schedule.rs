@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Pass;
 use super::demand::{Depths, PlaceOf};
 use super::live::Core;
 use super::planner::{Costs, Present};
 use super::window::{Setting, Window};
+use super::{Pass, Stats};
 use crate::Result;
 use crate::fetch::HotJob;
 use crate::io::{Extent, Io};
@@ -16,6 +16,15 @@ use crate::io::{Extent, Io};
 const LEAD_SHARE: f64 = 0.05;
 /// Steps to watch before judging how fast a window is used up.
 const PACE_STEPS: u64 = 8;
+/// Direct reads that hold the consumer up for less of its time than this are left alone.
+const HIDDEN_SHARE: f64 = 0.1;
+
+/// When a window, or a series of direct stretches, began: the time, the step, and the loader's totals.
+struct Mark {
+    since: Instant,
+    step: u64,
+    stats: Stats,
+}
 
 /// A stretch of time, counted in steps since the start of epoch 0.
 struct Stretch {
@@ -42,8 +51,7 @@ pub struct Schedule {
     next: Option<Stretch>,
     /// The length of the next window, in epochs, while the run's length is unknown.
     epochs: u64,
-    /// When, and at which step, the current window began to be used.
-    pace: Option<(Instant, u64)>,
+    pace: Option<Mark>,
 }
 
 impl Schedule {
@@ -99,8 +107,9 @@ impl Schedule {
         if !self.current.as_ref().is_some_and(|current| current.steps.contains(&now)) {
             let follows = self.current.take().filter(|current| current.steps.end == now);
             let next = self.next.take().filter(|next| next.steps.contains(&now));
-            self.current = Some(next.unwrap_or_else(|| self.open(now, follows.is_none())));
-            self.pace = None;
+            let current = next.unwrap_or_else(|| self.open(now, follows.is_none()));
+            self.pace.take_if(|_| follows.is_none() || current.window.is_some());
+            self.current = Some(current);
         }
         let current = self.current.as_ref().expect("set above");
         let (window, end) = (current.window.clone(), current.steps.end);
@@ -108,18 +117,25 @@ impl Schedule {
             window.start();
         }
         if window.as_ref().is_none_or(|window| window.is_ready()) && end < self.horizon(now) {
-            self.pace.take_if(|&mut (_, first)| now < first);
-            let (since, first) = *self.pace.get_or_insert((Instant::now(), now));
+            self.pace.take_if(|mark| now < mark.step);
+            let stats = || self.core.stats.lock().clone();
+            let mark = || Mark { since: Instant::now(), step: now, stats: stats() };
+            let &mut Mark { since, step: first, .. } = self.pace.get_or_insert_with(mark);
             let step_s = since.elapsed().as_secs_f64() / (now - first).max(1) as f64;
             if self.next.is_none() && (now - first >= PACE_STEPS || now + 1 == end) {
                 let present = Present { bytes: current.bytes, step_s };
                 self.next = Some(self.stretch(end, window.as_deref().map(|of| (of, present))));
             }
             // As late as still lets it be ready in time, since the run may end first.
-            if let Some(Stretch { window: Some(next), make_s, waits: false, .. }) = &self.next
-                && step_s * (end - now) as f64 <= 1.25 * make_s
+            if let Some(Stretch { window: Some(next), steps, make_s, waits: false, .. }) =
+                &self.next
+                && (step_s * (end - now) as f64 <= 1.25 * make_s || now + 1 == end)
             {
-                next.start();
+                if window.is_none() && !next.has_started() && self.reads_are_hidden() {
+                    self.next = Some(Stretch::direct(steps.clone()));
+                } else {
+                    next.start();
+                }
             }
         }
         let is_last = end >= self.horizon(now)
@@ -130,8 +146,22 @@ impl Schedule {
         if now + 1 == end {
             // Its last batches hold it now, so its scratch is freed as soon as they are read.
             self.current = Some(Stretch::direct(end..end));
+            self.pace.take_if(|_| window.is_some());
         }
         window
+    }
+
+    /// Whether direct reads have kept up with the consumer, whatever the
+    /// probe foretold. A sweep could then only cost processor time and writes.
+    fn reads_are_hidden(&self) -> bool {
+        let is_free = self.core.plan.is_none() && !self.costs.is_shared;
+        let Some(Mark { since, stats: then, .. }) = self.pace.as_ref().filter(|_| is_free) else {
+            return false;
+        };
+        let (now, is_paged) = (self.core.stats.lock(), self.core.demand.sizes.is_paged);
+        let waited_s = |of: &Stats| of.wait.read + if is_paged { of.wait.sample } else { 0.0 };
+        now.batches - then.batches >= PACE_STEPS
+            && waited_s(&now) - waited_s(then) < HIDDEN_SHARE * since.elapsed().as_secs_f64()
     }
 
     /// The step past the last that can be foreseen.

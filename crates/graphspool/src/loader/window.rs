@@ -290,6 +290,10 @@ impl Window {
         Some(self.outcome.packs.get()?.as_ref()?.entry.path().into())
     }
 
+    pub fn has_started(&self) -> bool {
+        self.thread.get().is_some()
+    }
+
     pub fn is_ready(&self) -> bool {
         self.outcome.packs.get().is_some()
     }
