@@ -201,7 +201,7 @@ def tight(bench: Bench) -> None:
 
 def squeezed(bench: Bench) -> None:
     """Another job takes 2 of the 5 GiB in mid-epoch, against a budget that allowed for that."""
-    options = "--plan direct --skip 30 --batches 60"
+    options = "--plan direct --skip 30 --batches 150"
     own = bench.race("graphspool", "cite", f"{options} --memory 4GiB --ram 5 --take 2")
     small = bench.race("graphspool", "cite", f"{options} --memory 2816MiB --ram 3")
     ratio("cite, squeezed against small", own["ms_per_batch"], small["ms_per_batch"], "ms")

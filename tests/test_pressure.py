@@ -145,3 +145,24 @@ def test_evictions_shrink_the_hot_set_only_when_nothing_is_free(store, tmp_path,
         pytest.skip("this file system keeps its files in memory")
     assert any("memory is short" in str(of.message) for of in caught) == (free_mib == 0)
     assert seen == epochs_of(loader_of(store), 1)
+
+
+def test_batches_that_were_under_way_do_not_shrink_it_again(store, tmp_path):
+    """They read back the rows that were given up, which evicts others."""
+    machine, stop = Machine(tmp_path), threading.Event()
+    loader = loader_of(open_with(store, machine.settings("30MiB")), plan="direct")
+    batches = iter(loader)
+    hit_rate(loader, batches, 5, [])
+    hot_file = next(tmp_path.glob("scratch/hot-*/rows.bin"))
+    other_job = threading.Thread(target=evict, args=[hot_file, stop])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        other_job.start()
+        machine.report(available_mib=20, free_mib=0)
+        for _ in range(5):
+            next(batches)
+            time.sleep(GLANCE_S)
+        stop.set()
+        other_job.join()
+        list(batches)
+    assert ["memory is short" in str(of.message) for of in caught] == [True]

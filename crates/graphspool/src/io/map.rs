@@ -52,9 +52,15 @@ impl Mapping {
         if offset < self.map.len() {
             let bytes = self.map.len() - offset;
             // SAFETY: the mapping is shared and read-only, so its contents do not change.
-            let _ = unsafe {
-                self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, bytes)
-            };
+            unsafe {
+                // Or the kernel, which saw them used just now, would evict held pages first.
+                libc::madvise(
+                    self.map[offset..].as_ptr().cast_mut().cast(),
+                    bytes,
+                    libc::MADV_COLD,
+                );
+                let _ = self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, bytes);
+            }
         }
     }
 }

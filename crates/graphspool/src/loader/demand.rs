@@ -73,6 +73,11 @@ impl Depths {
         }
     }
 
+    /// The most batches between the start of sampling and the end of the gather.
+    pub fn batches(&self) -> usize {
+        self.samplers + self.staged + 2
+    }
+
     /// Lets the disk run further ahead where that costs little.
     pub fn staging(self, sizes: Sizes) -> Self {
         let more = (self.sweep_bytes / 2 / (sizes.cold + sizes.structure).max(1)).min(2) as usize;

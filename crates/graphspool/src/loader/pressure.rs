@@ -23,16 +23,22 @@ pub struct Held {
     /// The part of it that is neither mapped nor in the pool.
     pub working_bytes: u64,
     pub ranks: u64,
+    /// How many batches this process may have under way.
+    pub batches: usize,
 }
 
 #[derive(Default)]
 pub struct Pressure {
     limit: Option<u64>,
+    told: Option<u64>,
     held: Held,
     /// How often the limit has been lowered in mid-pass.
     pub squeezes: u64,
     /// Whether `held` is yet to follow what `check` found. Arranging may be interrupted.
     is_pending: bool,
+    /// Batches that began before a squeeze read back the rows that it gave up, and evict others.
+    /// This many are yet to begin before those are surely gone, and evictions mean something again.
+    settling: usize,
     checked: Option<Instant>,
     faults: u64,
     reloaded: Option<Instant>,
@@ -63,15 +69,21 @@ impl Pressure {
         let (usable, limit) = (self.usable_bytes(engine, engine.room()), self.memory_bytes(engine));
         let is_cautious = self.relapsed.is_some_and(|at| at.elapsed() < CAUTION);
         if usable >= engine.memory_bytes && !is_cautious {
-            self.limit = None;
+            (self.limit, self.told) = (None, None);
         } else if usable < limit || (usable - usable / 8 > limit && !is_cautious) {
             self.limit = Some(limit_within(usable));
         }
     }
 
     /// Whether what is resident must be arranged again: within a lower limit, or to read back what
-    /// was evicted from `mapped`.
+    /// was evicted from `mapped`. It is asked as each batch begins.
     pub fn check(&mut self, engine: &Engine, mapped: impl FnOnce() -> Vec<Arc<Resident>>) -> bool {
+        if self.settling == 1 {
+            mapped().iter().for_each(|of| of.doubt());
+            (self.settling, self.reloaded, self.is_pending) = (0, None, true);
+            return true;
+        }
+        self.settling = self.settling.saturating_sub(1);
         if self.checked.is_some_and(|at| at.elapsed() < INTERVAL) {
             return false;
         }
@@ -79,7 +91,7 @@ impl Pressure {
         let (room, faults) = (engine.room(), major_faults());
         let (mut usable, mut reload) = (self.usable_bytes(engine, room), false);
         // Another job's mapped pages count as available too, and only evictions tell of those.
-        if std::mem::replace(&mut self.faults, faults) != faults {
+        if std::mem::replace(&mut self.faults, faults) != faults && self.settling == 0 {
             let mapped = mapped();
             let evicted: u64 = mapped.iter().map(|of| of.evicted_bytes()).sum();
             reload = evicted > self.held.bytes / 64;
@@ -97,6 +109,7 @@ impl Pressure {
         if is_short {
             self.limit = Some(limit_within(usable));
             self.squeezes += 1;
+            self.settling = self.held.batches;
         }
         self.is_pending |= is_short || reload;
         self.is_pending
@@ -106,9 +119,10 @@ impl Pressure {
         (self.held, self.is_pending) = (held, false);
     }
 
-    /// For when rows were left on disk for want of room.
-    pub fn warn_if_short(&self, engine: &Engine, io: &Io) {
-        if self.memory_bytes(engine) < engine.memory_bytes {
+    /// For when rows were left on disk for want of room. Each limit is told once.
+    pub fn warn_if_short(&mut self, engine: &Engine, io: &Io) {
+        let is_new = std::mem::replace(&mut self.told, self.limit) != self.limit;
+        if is_new && self.memory_bytes(engine) < engine.memory_bytes {
             io.monitor.warn(format!(
                 "memory is short: about {} is left of a budget of {}, so fewer rows are kept in \
                  memory and loading is slower. Free some memory, or lower memory=.",

@@ -139,7 +139,12 @@ impl HotRows {
         let resident: u64 = tables.iter().map(|table| table.resident_bytes()).sum();
         let (bytes, working_bytes) =
             (resident + ranks * flight_bytes, ranks * (flight_bytes - pool_bytes));
-        engine.pressure.lock().arranged(Held { bytes, working_bytes, ranks });
+        engine.pressure.lock().arranged(Held {
+            bytes,
+            working_bytes,
+            ranks,
+            batches: depths.batches(),
+        });
         Ok(depths)
     }
 

@@ -210,6 +210,7 @@ impl Residency {
             bytes: topology_bytes + flight_bytes + resident_bytes + ranks_bytes as u64,
             working_bytes: flight_bytes - ranks * pool_bytes,
             ranks,
+            batches: sizes.iter().map(|(_, depths)| depths.batches()).sum(),
         });
         Ok((Split { memory_bytes, topology_bytes, flight_bytes, resident_bytes }, depths))
     }
