@@ -119,6 +119,10 @@ def evict(path, stop):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def shortages(caught):
+    return sum("memory is short" in str(of.message) for of in caught)
+
+
 def major_faults():
     return resource.getrusage(resource.RUSAGE_SELF).ru_majflt
 
@@ -143,26 +147,31 @@ def test_evictions_shrink_the_hot_set_only_when_nothing_is_free(store, tmp_path,
         seen += map(fingerprint, batches)
     if major_faults() == faults:
         pytest.skip("this file system keeps its files in memory")
-    assert any("memory is short" in str(of.message) for of in caught) == (free_mib == 0)
+    assert bool(shortages(caught)) == (free_mib == 0)
     assert seen == epochs_of(loader_of(store), 1)
 
 
-def test_batches_that_were_under_way_do_not_shrink_it_again(store, tmp_path):
-    """They read back the rows that were given up, which evicts others."""
+@pytest.mark.parametrize("lasts", [False, True])
+def test_evictions_after_a_shortage_count_only_if_they_last(store, tmp_path, lasts):
+    """Batches that were under way read back the rows that were given up, which evicts others."""
     machine, stop = Machine(tmp_path), threading.Event()
     loader = loader_of(open_with(store, machine.settings("30MiB")), plan="direct")
     batches = iter(loader)
     hit_rate(loader, batches, 5, [])
-    hot_file = next(tmp_path.glob("scratch/hot-*/rows.bin"))
+    hot_file, faults = next(tmp_path.glob("scratch/hot-*/rows.bin")), major_faults()
     other_job = threading.Thread(target=evict, args=[hot_file, stop])
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         other_job.start()
         machine.report(available_mib=20, free_mib=0)
-        for _ in range(5):
+        for _ in range(50 if lasts else 5):
             next(batches)
+            if shortages(caught) > 1:
+                break
             time.sleep(GLANCE_S)
         stop.set()
         other_job.join()
         list(batches)
-    assert ["memory is short" in str(of.message) for of in caught] == [True]
+    if major_faults() == faults:
+        pytest.skip("this file system keeps its files in memory")
+    assert shortages(caught) > 1 if lasts else shortages(caught) == 1

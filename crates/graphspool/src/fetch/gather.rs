@@ -1,14 +1,21 @@
 //! The copy of scattered rows into a batch: most of the processor time of loading.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-use crate::memory::prefetch;
+use crate::memory::{prefetch, thread_major_faults};
 
 const CHUNK_BYTES: usize = 1 << 20;
 /// An output this large will not stay in the cache, so it may as well bypass it.
 const STREAM_FROM_BYTES: usize = 16 << 20;
 const LINE_BYTES: usize = 64;
+/// A chunk that waits for the disk this often shows that much of the table has been evicted.
+const EVICTED_FAULTS: u64 = 8;
+
+/// Part of the output, and its slots.
+type Chunk<'a> = (&'a mut [u8], &'a [u64]);
 
 /// Fills `out` with the row at each slot, counting through `hot` and on into `cold`.
 pub fn gather(
@@ -19,6 +26,16 @@ pub fn gather(
     cold: &[u8],
     threads: Option<&ThreadPool>,
 ) {
+    gather_with((out, slots), width, (hot, cold), threads, thread_major_faults);
+}
+
+fn gather_with(
+    (out, slots): Chunk,
+    width: usize,
+    (hot, cold): (&[u8], &[u8]),
+    threads: Option<&ThreadPool>,
+    faults: impl Fn() -> u64 + Sync,
+) {
     assert_eq!(out.len(), slots.len() * width);
     if out.is_empty() {
         return;
@@ -26,7 +43,7 @@ pub fn gather(
     // Only whole lines are streamed, and a short row that straddles them has few.
     let lines = width >= 8 * LINE_BYTES || width.is_multiple_of(LINE_BYTES);
     let stream = out.len() >= STREAM_FROM_BYTES && lines;
-    let copy = |(out, slots): (&mut [u8], &[u64])| {
+    let copy = |(out, slots): Chunk| {
         let rows = Rows { hot, cold, slots };
         // A constant width turns each copy into one move.
         match width {
@@ -39,13 +56,30 @@ pub fn gather(
         }
     };
     let chunk_rows = (CHUNK_BYTES / width.max(LINE_BYTES)).max(1).next_multiple_of(16);
-    match threads.filter(|_| slots.len() > 2 * chunk_rows) {
+    if slots.len() <= 2 * chunk_rows {
+        return copy((out, slots));
+    }
+    let is_evicted = AtomicBool::new(false);
+    let is_left = |(out, slots): &mut Chunk| {
+        is_evicted.load(Relaxed) || {
+            let before = faults();
+            copy((out, slots));
+            is_evicted.fetch_or(faults() - before >= EVICTED_FAULTS, Relaxed);
+            false
+        }
+    };
+    let leave = |mut chunk| is_left(&mut chunk).then_some(chunk);
+    let left: Vec<Chunk> = match threads {
         Some(threads) => threads.install(|| {
             let chunks = out.par_chunks_mut(chunk_rows * width).zip(slots.par_chunks(chunk_rows));
-            chunks.with_max_len(1).for_each(copy);
+            chunks.with_max_len(1).filter_map(leave).collect()
         }),
-        None => copy((out, slots)),
-    }
+        None => {
+            let chunks = out.chunks_mut(chunk_rows * width).zip(slots.chunks(chunk_rows));
+            chunks.filter_map(leave).collect()
+        }
+    };
+    Rows { hot, cold, slots }.copy_in_order(left, width);
 }
 
 struct Rows<'a> {
@@ -62,6 +96,14 @@ impl Rows<'_> {
             None => &self.hot[at..at + width],
             Some(at) => &self.cold[at..at + width],
         }
+    }
+
+    /// At random, each evicted page may be read back for every row in it. In order it is once.
+    fn copy_in_order(&self, chunks: Vec<Chunk>, width: usize) {
+        let rows = chunks.into_iter().flat_map(|(out, slots)| out.chunks_mut(width).zip(slots));
+        let mut rows: Vec<_> = rows.collect();
+        rows.sort_unstable_by_key(|&(_, &slot)| slot);
+        rows.into_iter().for_each(|(out, &slot)| out.copy_from_slice(self.get(slot, width)));
     }
 
     #[inline(always)]
@@ -133,6 +175,8 @@ mod streaming {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::AtomicU64;
+
     use super::*;
     use crate::memory::{Pool, thread_pool};
     use crate::random::Random;
@@ -155,10 +199,15 @@ mod tests {
             let rows: Vec<_> =
                 slots.iter().map(|&s| &table[s as usize * width..][..width]).collect();
             let (hot, cold) = table.split_at(123 * width);
-            for threads in [None, Some(&threads)] {
-                let mut out = Pool::default().take(count * width).unwrap();
-                gather(&mut out, width, &slots, hot, cold, threads);
+            for (threads, step) in [(None, 0), (Some(&threads), 0), (None, 9), (Some(&threads), 9)]
+            {
+                let (mut out, total) =
+                    (Pool::default().take(count * width).unwrap(), AtomicU64::new(0));
+                let faults = || total.fetch_add(step, Relaxed);
+                gather_with((&mut out, &slots), width, (hot, cold), threads, faults);
                 assert!(*out == rows.concat(), "width {width}");
+                // Each thread copies one chunk at most before the rest is put in order.
+                assert!(total.into_inner() <= 2 * 3 * step);
             }
         }
     }

@@ -80,9 +80,20 @@ pub fn default_budget() -> u64 {
 
 /// How often this process has waited for a page to be read from disk.
 pub fn major_faults() -> u64 {
-    let stat = read_to_string("/proc/self/stat").unwrap_or_default();
-    let after_name = stat.rsplit(')').next().unwrap_or_default();
-    after_name.split_whitespace().nth(9).and_then(|count| count.parse().ok()).unwrap_or(0)
+    major_faults_of(libc::RUSAGE_SELF)
+}
+
+pub fn thread_major_faults() -> u64 {
+    major_faults_of(libc::RUSAGE_THREAD)
+}
+
+fn major_faults_of(whom: libc::c_int) -> u64 {
+    // SAFETY: the record is all numbers, so zeros are valid, and the call writes only to it.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(whom, &mut usage);
+        usage.ru_majflt as u64
+    }
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ mod sorter;
 
 use std::sync::Arc;
 
-pub use budget::{Room, default_budget, machine_bytes, major_faults};
+pub use budget::{Room, default_budget, machine_bytes, major_faults, thread_major_faults};
 pub use pool::{Buffer, Pool};
 pub use sorter::Sorter;
 
