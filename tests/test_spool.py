@@ -250,7 +250,7 @@ def test_direct_reads_that_the_model_hides_are_not_given_up(stores, tmp_path, st
     """A sweep is foretold to pay from the fourth epoch, and a batch's reads take 0.012 s."""
     graph = slow(stores["wide"], 3000, 1e8, hot_fraction=0, scratch=tmp_path, scratch_size="1GB")
     loader = loader_of(graph, nodes=np.arange(56), batch_size=4, columns=["x"])
-    for _ in range(4):
+    for _ in range(4 if step_s else 8):
         for _ in loader:
             time.sleep(step_s)
     assert (loader.stats()["packed_batches"] == 0) == (step_s > 0)

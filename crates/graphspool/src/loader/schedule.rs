@@ -160,8 +160,10 @@ impl Schedule {
         };
         let (now, is_paged) = (self.core.stats.lock(), self.core.demand.sizes.is_paged);
         let waited_s = |of: &Stats| of.wait.read + if is_paged { of.wait.sample } else { 0.0 };
-        now.batches - then.batches >= PACE_STEPS
-            && waited_s(&now) - waited_s(then) < HIDDEN_SHARE * since.elapsed().as_secs_f64()
+        let steps = now.batches - then.batches;
+        // Capped, or one long pause would excuse any wait.
+        let spent_s = since.elapsed().as_secs_f64().min(3.0 * self.costs.direct_s(steps));
+        steps >= PACE_STEPS && waited_s(&now) - waited_s(then) < HIDDEN_SHARE * spent_s
     }
 
     /// The step past the last that can be foreseen.
