@@ -62,7 +62,9 @@ class Bench:
         if key not in self.known:
             runs = []
             for _ in range(self.runs):
-                runs.append(json.loads(self.call(python, HERE / "race.py", *key.split())))
+                # DGL prints a notice of its own at first use.
+                last = self.call(python, HERE / "race.py", *key.split()).splitlines()[-1]
+                runs.append(json.loads(last))
                 print(key, runs[-1], file=sys.stderr, flush=True)
             names = set(runs[0]) - {"contender"}
             self.known[key] = {name: statistics.median(of[name] for of in runs) for name in names}

@@ -150,6 +150,8 @@ def test_dtype_converts_features_and_spares_labels(plain, device):
     assert np.array_equal(batch.x.cpu().numpy(), expected.x.astype(np.float32))
     batch = next(iter(nodes(plain, device=device, dtype={"y": "float32"})))
     assert (batch.x.dtype, batch.y.dtype) == (torch.float16, torch.float32)
+    batch = next(iter(nodes(plain, device=device, dtype={"x": np.float32, "y": int})))
+    assert (batch.x.dtype, batch.y.dtype) == (torch.float32, torch.int64)
 
 
 def test_pyg_batches(plain, device):

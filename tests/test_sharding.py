@@ -18,6 +18,7 @@ def graph(tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("arrays"), np.random.default_rng(0)
     np.save(folder / "edge_index.npy", random.integers(0, 300, (2, 2000)))
     np.save(folder / "x.npy", random.normal(size=(300, 8)).astype(np.float32))
+    np.save(folder / "edge_weight.npy", random.random(2000))
     store = tmp_path_factory.mktemp("store") / "graph.gs"
     graphspool.import_graph(folder, store)
     return graphspool.open(store)
@@ -118,6 +119,7 @@ def test_a_state_loads_without_running_code(graph):
         ({"fanout": [3, 3]}, r"fanout was \[3, 2\] .* is \[3, 3\] now"),
         ({"shuffle": False}, "shuffle was True .* is False now"),
         ({"subgraph_type": "induced"}, "subgraph_type was directional .* is induced now"),
+        ({"weight_attr": "edge_weight"}, "weight_attr was None .* is edge_weight now"),
         ({"nodes": SEEDS[1:]}, "seed count was 103"),
         ({"nodes": SEEDS + 1}, "checksum of the seeds"),
         ({"shard": "even", "rank": 0, "world_size": 2}, "world_size was 1 .* is 2 now"),

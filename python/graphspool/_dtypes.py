@@ -35,6 +35,8 @@ def named_dtype(name: str) -> np.dtype:
 
 def spelling(dtype: Any) -> str:
     """The name of a `dtype=` argument, which is a name, or a type of numpy's or torch's."""
+    if dtype is int or dtype is float:
+        return np.dtype(dtype).name
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 

@@ -16,6 +16,9 @@ from ._store import Column
 Identity = dict[str, Any]
 
 _DEFAULTS = {of.name: of.default for of in fields(Sampling) if of.default is not MISSING}
+_DEFAULTS["held_out"] = "[]"
+#: Any argument may change it, and that argument is the one to report.
+_ARRAYS = "checksum of the seeds, times and weights"
 
 
 def digest(parts: Iterable[Any]) -> str:
@@ -41,7 +44,7 @@ def of_request(request: Request) -> Identity:
     topology = [
         relation[name]["extents"]
         for relation in graph._store.manifest["relations"]
-        for name in ("offsets", "sources", "edge_ids")
+        for name in ("offsets", "sources", "edge_ids", "ends")
         if relation[name]
     ]
     described = request.description
@@ -55,7 +58,7 @@ def of_request(request: Request) -> Identity:
         "temporal_strategy": "last" if (described["time"] or {}).get("last") else "uniform",
         "time_window": (described["time"] or {}).get("window"),
         "neg_sampling": negatives and json.dumps([negatives.mode, float(negatives.amount)]),
-        "held_out": json.dumps(sorted(request.held_out)) if request.held_out else None,
+        "held_out": json.dumps(sorted(request.held_out)),
     }
     # The plainest come first, since the first difference is the one that is reported.
     return {
@@ -69,7 +72,7 @@ def of_request(request: Request) -> Identity:
         # Leaving defaults out lets a state fit a later release that has more arguments.
         **{name: value for name, value in arguments.items() if value != _DEFAULTS[name]},
         "columns": json.dumps(sorted(of.key.split("/", 1)[1] for of in request.lookups)),
-        "checksum of the seeds, times and weights": digest(_arrays(request)),
+        _ARRAYS: digest(_arrays(request)),
     }
 
 
@@ -84,7 +87,7 @@ def _arrays(request: Request) -> list[Any]:
         links, time = seeds["kind"].get("links", {}), seeds["time"] or {}
         own = contents(seeds["rows"], links.get("pairs"), time.get("by_row"))
         own += contents(time.get("by_position"), *links.get("weights", []))
-        found.append([seeds["count"], *own])
+        found.append([seeds["count"], *own, *(at for at, _ in links.get("aligned", []))])
     for of in request.description["relations"]:
         hidden = sorted({_content(request.tables[split["rows"]]) for split in of["held_out"]})
         found.append([*contents(of["time"], of["weight"]), *hidden])
@@ -93,7 +96,7 @@ def _arrays(request: Request) -> list[Any]:
 
 def difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> tuple[str, Any, Any] | None:
     """The first name whose values differ, and those values."""
-    for name in {**one, **other}:
+    for name in sorted({**one, **other}, key=lambda name: name == _ARRAYS):
         first, second = (of.get(name, _DEFAULTS.get(name)) for of in (one, other))
         if first != second:
             return name, first, second

@@ -17,14 +17,13 @@ def read(path: Path) -> GraphSpec:
     try:
         import torch
         from torch_geometric.data import Data, HeteroData, data, storage
+
+        from .._tensors import check_safe_to_load
     except ModuleNotFoundError as error:
         raise InputError(
             f"{path}: needs {error.name}. Run: pip install 'graphspool[pyg]'"
         ) from None
-    # Before 2.6, a crafted file runs code in spite of `weights_only` (CVE-2025-32434).
-    # torch compares its version as a version, not as text.
-    if torch.__version__ < "2.6":
-        raise InputError(f"{path}: loading it safely needs torch 2.6 or later. Upgrade torch.")
+    check_safe_to_load(path)
 
     allowed: list[Any] = [Data, HeteroData, data.DataEdgeAttr, data.DataTensorAttr]
     allowed += [

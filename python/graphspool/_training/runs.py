@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from .._errors import DamagedError, ExistsError, InputError, MissingError
+from .._tensors import check_safe_to_load
 from .settings import Settings
 from .task import Task
 
@@ -68,6 +69,7 @@ def load(path: Path, name: str) -> Saved:
     path = path / name if path.is_dir() else path
     if not path.exists():
         raise MissingError(f"{path}: not found. Check the path, and that training got that far.")
+    check_safe_to_load(path)
     try:
         with zipfile.ZipFile(path) as archive:  # torch does not check the checksums that it wrote
             if archive.testzip() is not None:
