@@ -1,15 +1,19 @@
 """A user's Lightning script: `datamodule_job.py STORE OUT STRATEGY RANKS`."""
 
+import atexit
 import json
 import sys
 from pathlib import Path
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
+from rank_jobs import close_group
 from torch_geometric.nn import SAGEConv
 
 import graphspool
 from graphspool.lightning import DataModule
+
+atexit.register(close_group)
 
 
 class Model(LightningModule):

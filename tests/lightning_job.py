@@ -3,6 +3,7 @@
 Under `ddp`, every rank is killed in the second epoch, unless the run has resumed.
 """
 
+import atexit
 import os
 import signal
 import sys
@@ -11,10 +12,12 @@ from pathlib import Path
 import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
-from rank_jobs import BATCH, TRAIN, VAL, digest, make_model, record, total_loss
+from rank_jobs import BATCH, TRAIN, VAL, close_group, digest, make_model, record, total_loss
 
 import graphspool
 from graphspool.pyg import NeighborLoader
+
+atexit.register(close_group)
 
 
 class Module(lightning.LightningModule):

@@ -140,6 +140,19 @@ def test_a_finished_run_is_kept_and_can_be_extended(plain, tmp_path):
     assert "last.ckpt: damaged" in refusal("train", plain, "--resume", "run")
 
 
+#: The command, and then a count of the threads that could abort it as Python ends.
+WATCHED = """
+import atexit, pathlib, runpy, sys
+
+@atexit.register
+def count():
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    sys.stderr.write(f"gloo threads at exit: {sum('gloo_run' in name for name in names)}\\n")
+
+runpy.run_module("graphspool", run_name="__main__")
+"""
+
+
 def test_ranks_killed_in_mid_epoch_resume_under_torchrun(tmp_path):
     path = store(tmp_path, typed_arrays())
     arguments = [*PRESET, "--model", "rsage", "--batch-size", 8, "--checkpoint-every", 3, "--json"]
@@ -162,8 +175,11 @@ def test_ranks_killed_in_mid_epoch_resume_under_torchrun(tmp_path):
     assert not (tmp_path / "run/result.json").exists()
 
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    done = subprocess.run([*torchrun, *arguments], capture_output=True, text=True, timeout=300)
+    (tmp_path / "watched.py").write_text(WATCHED)
+    line = [*torchrun, "watched.py", *arguments[2:]]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0 and "Resuming" in done.stderr, done.stderr
+    assert done.stderr.count("gloo threads at exit: 0") == 2, done.stderr
     scores = json.loads(done.stdout)
     assert scores["world_size"] == 2 and scores["val_acc"] > 0.5
     assert torch.load("run/last.ckpt", weights_only=True)["global_step"] == 3 * 19

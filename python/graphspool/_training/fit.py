@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
 import sys
@@ -121,6 +122,8 @@ def fit(graph: Graph, request: Request, saved: runs.Saved | None) -> dict[str, A
     module.network.load_state_dict(module.best["weights"])
     if "test" in splits:
         trainer.test(module, datamodule=data, verbose=False)
+    # Not after a failure: closing waits for exchanges that a lost rank would never finish.
+    atexit.register(_close_group)
     if not trainer.is_global_zero:
         return None
 
@@ -219,6 +222,12 @@ def _trainer(request: Request, module: Classifier, callbacks: list[Any]) -> Trai
             f"cannot train on --accelerator {request.accelerator} --devices {devices}: "
             + " ".join(str(error).split())
         ) from None
+
+
+def _close_group() -> None:
+    """Lightning leaves gloo's threads running, and one that outlives Python aborts the process."""
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 def _logger(name: str, folder: Path) -> loggers.Logger:
