@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from rank_jobs import close_group
 from torch_geometric.nn import SAGEConv
 
 import graphspool
+from graphspool._ranks import close_group
 from graphspool.lightning import DataModule
 
 atexit.register(close_group)

@@ -12,9 +12,10 @@ from pathlib import Path
 import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
-from rank_jobs import BATCH, TRAIN, VAL, close_group, digest, make_model, record, total_loss
+from rank_jobs import BATCH, TRAIN, VAL, digest, make_model, record, total_loss
 
 import graphspool
+from graphspool._ranks import close_group
 from graphspool.pyg import NeighborLoader
 
 atexit.register(close_group)

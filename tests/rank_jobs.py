@@ -32,14 +32,6 @@ def digest(batch):
     return zlib.crc32(b"".join(parts))
 
 
-def close_group():
-    """For `atexit`. Lightning leaves gloo's threads running, and at exit they can abort Python."""
-    import torch.distributed as dist
-
-    if dist.is_initialized():
-        dist.destroy_process_group()
-
-
 def make_model():
     import torch
 

@@ -36,6 +36,12 @@ def _group() -> Any:
     return dist if dist is not None and dist.is_available() and dist.is_initialized() else None
 
 
+def close_group() -> None:
+    """Lightning leaves gloo's threads running, and one that outlives Python aborts the process."""
+    if dist := _group():
+        dist.destroy_process_group()
+
+
 def _variable(name: str) -> int | None:
     # Slurm writes "4(x2)" for four tasks on each of two hosts.
     found = re.fullmatch(r"(\d+)(\(x\d+\))?", os.environ.get(name, ""))

@@ -19,6 +19,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from .._errors import InputError
 from .._output import replacing
+from .._ranks import close_group
 from ..lightning import DataModule
 from . import runs, settings, task
 from .batches import loader_arguments
@@ -123,7 +124,7 @@ def fit(graph: Graph, request: Request, saved: runs.Saved | None) -> dict[str, A
     if "test" in splits:
         trainer.test(module, datamodule=data, verbose=False)
     # Not after a failure: closing waits for exchanges that a lost rank would never finish.
-    atexit.register(_close_group)
+    atexit.register(close_group)
     if not trainer.is_global_zero:
         return None
 
@@ -222,12 +223,6 @@ def _trainer(request: Request, module: Classifier, callbacks: list[Any]) -> Trai
             f"cannot train on --accelerator {request.accelerator} --devices {devices}: "
             + " ".join(str(error).split())
         ) from None
-
-
-def _close_group() -> None:
-    """Lightning leaves gloo's threads running, and one that outlives Python aborts the process."""
-    if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
 
 
 def _logger(name: str, folder: Path) -> loggers.Logger:
