@@ -4,6 +4,10 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::path::Path;
 
+use rustix::io::Errno;
+
+use crate::memory::ProcessLimit;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// What went wrong, as finely as callers tell failures apart.
@@ -28,7 +32,12 @@ pub struct Error {
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        let mut message = message.into();
+        // Without this, a larger `memory=` would seem to be the remedy.
+        if let Some(limit) = (kind == Kind::Budget).then(ProcessLimit::find).flatten() {
+            message = format!("{message} {}", limit.remedy());
+        }
+        Self { kind, message }
     }
 
     pub fn cancelled() -> Self {
@@ -45,7 +54,15 @@ impl Error {
             ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
                 (Kind::Io, "Check its permissions, or choose another place.")
             }
-            _ => (Kind::Io, "Check the path and its disk, then try again."),
+            ErrorKind::FileTooLarge => {
+                (Kind::Io, "Raise `ulimit -f`, or choose a disk that takes larger files.")
+            }
+            ErrorKind::OutOfMemory => (Kind::Budget, "Free some memory, or give a smaller budget."),
+            _ => match Errno::from_io_error(&cause) {
+                Some(Errno::MFILE | Errno::NFILE) => (Kind::Io, "Raise `ulimit -n`."),
+                Some(Errno::AGAIN) => (Kind::Io, "Raise `ulimit -u` or `ulimit -v`, or try again."),
+                _ => (Kind::Io, "Check the path and its disk, then try again."),
+            },
         };
         Self::new(kind, format!("{}: cannot {action}: {cause}. {remedy}", path.display()))
     }

@@ -16,7 +16,7 @@ use crate::io::folder::{self, Volume};
 use crate::io::{
     Backend, DataFile, Disk, Io, Rates, SlowDisk, Speed, SystemDisk, measure_reads, measure_writes,
 };
-use crate::memory::{Pool, Room, default_budget};
+use crate::memory::{Pool, Room, budget_bytes};
 use crate::store::{Scratch, fingerprint};
 use crate::sync::Mutex;
 
@@ -66,7 +66,7 @@ impl Engine {
         Self {
             disk,
             scratch: Scratch::new(&options.scratch, options.scratch_bytes),
-            memory_bytes: options.memory_bytes.unwrap_or_else(default_budget),
+            memory_bytes: budget_bytes(options.memory_bytes),
             options,
             pool: Pool::default(),
             residency: Mutex::default(),

@@ -7,6 +7,7 @@ use crate::Result;
 use crate::error::Kind;
 use crate::fetch::Table;
 use crate::io::Io;
+use crate::memory::ProcessLimit;
 use crate::sample::{Graph, Lookup, Request, Sampler};
 
 /// Edges that would take more of the budget than this are better traded for hot rows: on a disk
@@ -31,13 +32,15 @@ impl Engine {
         // Whole lists cost their degree to read, so they stay in memory whenever they can.
         let shares = if is_short && !reads_lists { MOST_RESIDENT } else { [1.0; 2] };
         let request = Arc::new(request);
+        let left_bytes = ProcessLimit::find().map_or(u64::MAX, |limit| limit.left_bytes / 2);
+        let machine_bytes = self.room().total_bytes.min(left_bytes);
         let open = |paged| {
             let asked = (request.clone(), tables.clone());
             make(Arc::new(Sampler::new(
                 io,
                 graph.clone(),
                 asked,
-                ([memory_bytes, self.room().total_bytes], paged),
+                ([memory_bytes, machine_bytes], paged),
             )?))
         };
         if let Some(paged) = self.options.paged_topology {

@@ -3,6 +3,8 @@
 use std::fs::read_to_string;
 use std::path::Path;
 
+use super::address_space::{ProcessLimit, share_malloc_arenas};
+
 /// What `/proc` and `/sys` say, read from under `root`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Room {
@@ -15,7 +17,7 @@ pub struct Room {
 }
 
 /// The number that follows `name` at the start of a line.
-fn field(text: &str, name: &str) -> Option<u64> {
+pub(super) fn field(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
 }
 
@@ -69,13 +71,19 @@ impl Room {
     }
 }
 
+/// The lowest of the machine's memory, the container's limit and the process's.
 pub fn machine_bytes() -> u64 {
-    Room::under(Path::new("/")).total_bytes
+    let total_bytes = Room::under(Path::new("/")).total_bytes;
+    ProcessLimit::find().map_or(total_bytes, |limit| limit.bytes.min(total_bytes))
 }
 
-/// Half the machine. It ignores what is free just now, so that all ranks agree.
-pub fn default_budget() -> u64 {
-    machine_bytes() / 2
+/// The stated budget or else half the machine, within what the process's limit leaves. It ignores
+/// what is free just now, so that all ranks agree.
+pub fn budget_bytes(stated: Option<u64>) -> u64 {
+    let wanted = stated.unwrap_or_else(|| Room::under(Path::new("/")).total_bytes / 2);
+    let Some(limit) = ProcessLimit::find() else { return wanted };
+    share_malloc_arenas();
+    wanted.min(limit.budget_bytes())
 }
 
 /// How often this process has waited for a page to be read from disk.

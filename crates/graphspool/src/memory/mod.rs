@@ -1,12 +1,14 @@
 //! The budget, recycled buffers, and sorting more than fits.
 
+mod address_space;
 mod budget;
 mod pool;
 mod sorter;
 
 use std::sync::Arc;
 
-pub use budget::{Room, default_budget, machine_bytes, major_faults, thread_major_faults};
+pub use address_space::{ProcessLimit, reserve};
+pub use budget::{Room, budget_bytes, machine_bytes, major_faults, thread_major_faults};
 pub use pool::{Buffer, Pool};
 pub use sorter::Sorter;
 
@@ -83,6 +85,8 @@ pub fn thread_pool(threads: usize) -> crate::Result<rayon::ThreadPool> {
 }
 
 pub fn cannot_spawn(cause: impl std::fmt::Display) -> crate::Error {
-    let message = format!("cannot start a thread: {cause}. Lower threads=, or raise `ulimit -u`.");
+    let message = format!(
+        "cannot start a thread: {cause}. Lower threads=, or raise `ulimit -u` or `ulimit -v`."
+    );
     crate::Error::new(crate::error::Kind::Io, message)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bytemuck::Pod;
 use rayon::slice::ParallelSliceMut;
 
-use super::thread_pool;
+use super::{reserve, thread_pool};
 use crate::io::{DataFile, Extent, Io, OutputFile, Reader, Stream, folder};
 use crate::{Error, Result};
 
@@ -37,7 +37,7 @@ impl<T: Pod + Ord + Send> Sorter<T> {
             path: path.into(),
             memory_bytes,
             threads,
-            records: Vec::with_capacity(run_records),
+            records: Vec::new(),
             run_records,
             spill: None,
             runs: Vec::new(),
@@ -51,12 +51,21 @@ impl<T: Pod + Ord + Send> Sorter<T> {
 
     #[inline]
     pub fn push(&mut self, record: T) -> Result<()> {
-        if self.records.len() == self.run_records {
-            self.spill_run()?;
+        if self.records.len() == self.records.capacity() {
+            self.make_room()?;
         }
         self.records.push(record);
         self.len += 1;
         Ok(())
+    }
+
+    /// A whole run is reserved at once, since growing would hold two copies for a moment.
+    #[cold]
+    fn make_room(&mut self) -> Result<()> {
+        match self.records.is_empty() {
+            true => reserve(&mut self.records, self.run_records, "sorting"),
+            false => self.spill_run(),
+        }
     }
 
     fn transfer_bytes(&self) -> usize {
@@ -104,6 +113,8 @@ impl<T: Pod + Ord + Send> Sorter<T> {
         let share = (self.run_records / 3 / self.runs.len()).clamp(16, 1 << 19);
         let mut refill = |run: &mut Run<T>| {
             let left = (run.rest.end - run.rest.start) as usize / size_of::<T>();
+            let more = left.min(share).saturating_sub(run.records.len());
+            reserve(&mut run.records, more, "sorting")?;
             run.records.resize(left.min(share), T::zeroed());
             run.next = 0;
             let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut run.records);
@@ -119,6 +130,7 @@ impl<T: Pod + Ord + Send> Sorter<T> {
         let mut runs: Vec<Run<T>> = self.runs.iter().cloned().map(start).collect();
         let threads = (self.threads > 1).then(|| thread_pool(self.threads)).transpose()?;
         let mut out = Vec::new();
+        reserve(&mut out, share * runs.len(), "sorting")?;
         while !runs.is_empty() {
             runs.iter_mut()
                 .filter(|run| run.next == run.records.len())

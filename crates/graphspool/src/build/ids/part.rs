@@ -6,8 +6,9 @@ use super::{Tape, UNKNOWN};
 use crate::Result;
 use crate::error::{fail, show_bytes};
 use crate::io::Reader;
-use crate::memory::prefetch;
+use crate::memory::{prefetch, reserve};
 
+const PURPOSE: &str = "numbering the ids";
 const GROUP: usize = 32;
 const RANKED_BYTES: usize = 14;
 type Rank = [u32; 4];
@@ -85,7 +86,7 @@ impl Part {
             let (mut rest, mut group) = (mentions.take_some(reader)?, Vec::new());
             while !rest.is_empty() {
                 // The slots of a group are fetched together, so that their cache misses overlap.
-                table.make_room(GROUP);
+                table.make_room(GROUP)?;
                 while let Some((&kind, record)) = rest.split_first().filter(|_| group.len() < GROUP)
                 {
                     let (id, node);
@@ -141,7 +142,9 @@ impl Part {
         mut numbers: Tape,
         nodes: &mut Tape,
     ) -> Result<()> {
-        let mut node_of = vec![UNKNOWN; self.distinct];
+        let mut node_of = Vec::new();
+        reserve(&mut node_of, self.distinct, PURPOSE)?;
+        node_of.resize(self.distinct, UNKNOWN);
         numbers.rewind()?;
         while !numbers.is_empty() {
             for pair in numbers.take_some(reader)?.as_chunks::<8>().0 {
@@ -191,16 +194,20 @@ impl Distinct {
     }
 
     /// Keeps the table at most two thirds full.
-    fn make_room(&mut self, more: usize) {
+    fn make_room(&mut self, more: usize) -> Result<()> {
         let needed = (self.ends.len() + more) * 3 / 2;
         if needed > self.slots.len() {
             let free = Slot { key: Key::default(), local: UNKNOWN };
-            let old = std::mem::replace(&mut self.slots, vec![free; needed.next_power_of_two()]);
+            let (mut slots, count) = (Vec::new(), needed.next_power_of_two());
+            reserve(&mut slots, count, PURPOSE)?;
+            slots.resize(count, free);
+            let old = std::mem::replace(&mut self.slots, slots);
             for slot in old.into_iter().filter(|slot| slot.local != UNKNOWN) {
                 let at = self.probe(slot.key, |_| false);
                 self.slots[at] = slot;
             }
         }
+        Ok(())
     }
 
     #[inline]
