@@ -55,6 +55,9 @@ class IdMapper:
     def finish(self, outputs: int) -> tuple[int, tuple[int, int] | None, str]: ...
 
 def derive(engine: Engine, store: _Path, request: str) -> str: ...
+def visible_edges(
+    graph: Graph, request: str, splits: list[Table]
+) -> tuple[int, Table, Table, Table | None]: ...
 
 class Import:
     folder: Path

@@ -3,6 +3,7 @@
 mod convert;
 mod deriving;
 mod engine;
+mod hiding;
 mod ids;
 mod importing;
 mod loader;
@@ -21,6 +22,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<ids::IdMapper>()?;
     module.add_class::<importing::Import>()?;
     module.add_function(wrap_pyfunction!(deriving::derive, module)?)?;
+    module.add_function(wrap_pyfunction!(hiding::visible_edges, module)?)?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<loader::Epoch>()?;
     module.add_class::<table::Table>()

@@ -5,6 +5,7 @@ mod derive;
 mod ids;
 mod input;
 mod tape;
+mod visible;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,6 +15,7 @@ use serde::Deserialize;
 pub use derive::derive;
 pub use ids::{IdMapper, Role};
 pub use input::{Input, Location};
+pub use visible::{EdgeFilter, HeldOut, Visible};
 
 use crate::Result;
 use crate::error::{fail, show_bytes};

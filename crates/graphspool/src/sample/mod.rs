@@ -27,7 +27,7 @@ pub use ends::Ends;
 pub use expand::Workspace;
 pub use many::{Batches, sample_many};
 pub use pager::Script;
-pub use request::{Request, Space};
+pub use request::{Match, Request, Space};
 pub use sampler::Sampler;
 
 use crate::Result;

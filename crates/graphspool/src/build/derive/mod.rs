@@ -16,6 +16,7 @@ use crate::error::{fail, show_bytes};
 use crate::fetch::Table;
 use crate::io::folder::{self, Lock, Volume};
 use crate::io::{Io, Reader};
+use crate::sample::Match;
 use crate::store::{ArrayEntry, ArrayWriter, Arrays, Dtype, Manifest, Store, unique_id};
 
 /// Readers, writers and batches of rows.
@@ -60,6 +61,8 @@ enum Operation {
         relation: usize,
         incoming: bool,
         mean: bool,
+        #[serde(default)]
+        held_out: Vec<HeldOutSplit>,
     },
     /// The split is a list of rows, or a mask.
     Scale {
@@ -67,6 +70,14 @@ enum Operation {
         standard: bool,
     },
     Cast,
+}
+
+/// Rows of the relation `of`, as a list or a mask, and how their edges are recognised.
+#[derive(Deserialize)]
+struct HeldOutSplit {
+    split: ArrayEntry,
+    of: usize,
+    by: Match,
 }
 
 struct Job<'a> {
@@ -161,8 +172,9 @@ fn add_column(io: &Io, path: &Path, request: &Request) -> Result<Value> {
     let mut out = ArrayWriter::create(io, &file, request.dtype)?;
     let mut record = request.record.clone();
     match &request.operation {
-        &Operation::Neighbours { relation, incoming, mean } => {
-            job.gather_neighbours(&source, relation, incoming, mean, &mut out)?;
+        &Operation::Neighbours { relation, incoming, mean, ref held_out } => {
+            let neighbours = job.neighbours(relation, incoming, held_out)?;
+            job.gather_neighbours(&source, &neighbours, mean, &mut out)?;
         }
         Operation::Scale { split, standard } => {
             let scaling = job.fit(&source, &job.table(split)?, *standard)?;

@@ -13,7 +13,8 @@ use rayon::prelude::*;
 
 use super::super::tape::Tape;
 use super::tiles::Tiles;
-use super::{FIXED_BYTES, Job, numbers};
+use super::{FIXED_BYTES, HeldOutSplit, Job, numbers};
+use crate::build::{EdgeFilter, HeldOut, Visible};
 use crate::error::{fail, show_bytes};
 use crate::fetch::Table;
 use crate::io::{DataFile, Reader, folder, measure_reads, measure_writes};
@@ -49,7 +50,7 @@ impl<'a, T: bytemuck::Pod> Window<'a, T> {
 }
 
 /// The neighbours of each node, in CSC form.
-struct Neighbours {
+pub(super) struct Neighbours {
     offsets: Table,
     nodes: Table,
 }
@@ -62,11 +63,44 @@ struct Slab<'a> {
 }
 
 impl Job<'_> {
+    pub(super) fn neighbours(
+        &self,
+        relation: usize,
+        incoming: bool,
+        held_out: &[HeldOutSplit],
+    ) -> Result<Neighbours> {
+        let stored = &self.store.manifest.relations[relation];
+        let neighbours = if held_out.is_empty() {
+            self.checked(self.table(&stored.offsets)?, self.table(&stored.sources)?)?
+        } else {
+            let Visible { offsets, sources, .. } = self.visible(relation, held_out)?;
+            self.checked(offsets, sources)?
+        };
+        if incoming {
+            return Ok(neighbours);
+        }
+        self.transpose(&neighbours, self.store.manifest.nodes[stored.src].count)
+    }
+
+    fn visible(&self, relation: usize, held_out: &[HeldOutSplit]) -> Result<Visible> {
+        let splits = held_out.iter().map(|of| self.table(&of.split)).collect::<Result<Vec<_>>>()?;
+        let paired = splits.iter().zip(held_out);
+        let held_out: Vec<_> =
+            paired.map(|(split, &HeldOutSplit { of, by, .. })| HeldOut { split, of, by }).collect();
+        let filter = EdgeFilter {
+            io: self.io,
+            store: (&self.store.path, &self.store.manifest),
+            work: &self.work,
+            memory_bytes: self.spare_bytes,
+            threads: self.request.threads,
+        };
+        filter.write(relation, &held_out, false)
+    }
+
     pub(super) fn gather_neighbours(
         &self,
         source: &Table,
-        relation: usize,
-        incoming: bool,
+        neighbours: &Neighbours,
         mean: bool,
         out: &mut ArrayWriter,
     ) -> Result<()> {
@@ -76,13 +110,6 @@ impl Job<'_> {
         let rereads = self.rereads(source, slabs.len())?;
         let slabs = if rereads { self.plan_slabs(source, self.spare_bytes)? } else { slabs };
         let Some(widest) = slabs.first().map(Range::len) else { return Ok(()) };
-        let relation = &self.store.manifest.relations[relation];
-        let mut neighbours =
-            self.checked(self.table(&relation.offsets)?, self.table(&relation.sources)?)?;
-        if !incoming {
-            neighbours =
-                self.transpose(&neighbours, self.store.manifest.nodes[relation.src].count)?;
-        }
 
         let tape_bytes = (self.spare_bytes as usize / 8 / slabs.len()).min(16 << 20);
         let tape = |at| Tape::new(self.io, self.work.join(format!("source-{at}")), tape_bytes);
@@ -124,7 +151,7 @@ impl Job<'_> {
             }
             let bytes = &memory[..source.rows() as usize * range.len() * item];
             let slab = Slab { bytes, dtype: source.dtype, width: range.len() };
-            self.gather(&neighbours, &slab, mean, |rows| {
+            self.gather(neighbours, &slab, mean, |rows| {
                 tiles.push(rows)?;
                 task.advance((rows.len() / (range.len() * out_item)) as u64)
             })?;

@@ -1,0 +1,285 @@
+//! A relation without its held-out edges, for jobs that read the whole graph in order.
+//!
+//! The rule is that of a loader's index, but the hidden pairs are sorted on disk and merged with
+//! the edges, so only a bit for each row has to fit in the budget.
+
+use std::path::Path;
+
+use crate::Result;
+use crate::error::{fail, show_bytes};
+use crate::fetch::Table;
+use crate::io::{Io, Reader};
+use crate::memory::{Sorter, reserve};
+use crate::sample::Match;
+use crate::store::{ArrayEntry, ArrayWriter, Dtype, Manifest};
+
+const CHUNK_ROWS: u64 = 1 << 16;
+const READER_BYTES: usize = 2 << 20;
+const LEAST_SORT_BYTES: u64 = 1 << 20;
+
+/// Rows of the relation `of`, as a list or a mask, and how their edges are recognised.
+pub struct HeldOut<'a> {
+    pub split: &'a Table,
+    pub of: usize,
+    pub by: Match,
+}
+
+/// The edges that stay, in CSC form.
+pub struct Visible {
+    pub offsets: Table,
+    pub sources: Table,
+    /// The row of each edge, if it was asked for.
+    pub rows: Option<Table>,
+}
+
+pub struct EdgeFilter<'a> {
+    pub io: &'a Io,
+    pub store: (&'a Path, &'a Manifest),
+    /// An empty folder, which gets the result.
+    pub work: &'a Path,
+    /// For the bits and the sorting.
+    pub memory_bytes: u64,
+    pub threads: usize,
+}
+
+/// The integers of a table, from its first to its last.
+struct Numbers<'a> {
+    table: &'a Table,
+    next_row: u64,
+    chunk: std::vec::IntoIter<i64>,
+}
+
+impl<'a> Numbers<'a> {
+    /// The table is compared with its checksums first, since its numbers are used as indices.
+    fn new(reader: &mut Reader, table: &'a Table) -> Result<Self> {
+        let task = reader.io().monitor.task(format!("reading {}", table.label), table.bytes(), "B");
+        table.read_checked(reader, &task, |_| Ok(()))?;
+        Ok(Self { table, next_row: 0, chunk: Vec::new().into_iter() })
+    }
+
+    #[inline]
+    fn next(&mut self, reader: &mut Reader) -> Result<u64> {
+        if self.chunk.len() == 0 {
+            let rows = self.next_row..self.table.rows().min(self.next_row + CHUNK_ROWS);
+            self.next_row = rows.end;
+            self.chunk =
+                self.table.dtype.to_ints(&self.table.read_to_vec(reader, rows)?).into_iter();
+        }
+        Ok(self.chunk.next().expect("no more is read than the table has") as u64)
+    }
+}
+
+/// The edges of a CSC in order, each as its destination and source in one key.
+struct Edges<'a> {
+    offsets: Numbers<'a>,
+    sources: Numbers<'a>,
+    position: u64,
+    /// How many destinations have been started, and the position at which the last one ends.
+    started: u64,
+    end: u64,
+}
+
+impl<'a> Edges<'a> {
+    fn new(reader: &mut Reader, offsets: &'a Table, sources: &'a Table) -> Result<Self> {
+        let (mut offsets, sources) =
+            (Numbers::new(reader, offsets)?, Numbers::new(reader, sources)?);
+        let end = offsets.next(reader)?;
+        Ok(Self { offsets, sources, position: 0, started: 0, end })
+    }
+
+    #[inline]
+    fn next(&mut self, reader: &mut Reader) -> Result<Option<u64>> {
+        if self.position == self.sources.table.rows() {
+            return Ok(None);
+        }
+        while self.position == self.end {
+            (self.started, self.end) = (self.started + 1, self.offsets.next(reader)?);
+        }
+        self.position += 1;
+        Ok(Some((self.started - 1) << 32 | self.sources.next(reader)?))
+    }
+}
+
+/// A bit for each row of a relation.
+struct RowSet(Vec<u64>);
+
+impl RowSet {
+    fn has(&self, row: u64) -> bool {
+        self.0[row as usize / 64] >> (row % 64) & 1 == 1
+    }
+
+    /// Holds the rows of these splits, and no others.
+    fn fill<'a>(
+        &mut self,
+        reader: &mut Reader,
+        splits: impl Iterator<Item = &'a HeldOut<'a>>,
+    ) -> Result<()> {
+        self.0.fill(0);
+        for &HeldOut { split, .. } in splits {
+            let mut numbers = Numbers::new(reader, split)?;
+            for at in 0..split.rows() {
+                let row = match (numbers.next(reader)?, split.dtype) {
+                    (0, Dtype::Bool) => continue,
+                    (_, Dtype::Bool) => at,
+                    (row, _) => row,
+                };
+                self.0[row as usize / 64] |= 1 << (row % 64);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl EdgeFilter<'_> {
+    pub fn write(&self, relation: usize, held_out: &[HeldOut], with_rows: bool) -> Result<Visible> {
+        let (io, manifest) = (self.io, self.store.1);
+        let stored = &manifest.relations[relation];
+        let owners = held_out.iter().map(|split| split.of).chain([relation]);
+        let most_rows = owners.map(|at| manifest.relations[at].rows).max().unwrap_or(0);
+        let mut hidden = self.row_set(most_rows)?;
+        let sort_bytes = self.memory_bytes.saturating_sub(most_rows / 8).max(LEAST_SORT_BYTES);
+        let mut pairs = Sorter::new(io, &self.work.join("pairs"), sort_bytes, self.threads);
+        let mut reader = Reader::new(io, READER_BYTES);
+        for of in 0..manifest.relations.len() {
+            for by in [Match::Pair, Match::FlippedPair] {
+                let splits = || held_out.iter().filter(|split| split.of == of && split.by == by);
+                if splits().next().is_some() {
+                    hidden.fill(&mut reader, splits())?;
+                    let turn = if by == Match::FlippedPair { 32 } else { 0 };
+                    self.pairs_of(&mut reader, of, &hidden, |pair| {
+                        pairs.push(pair.rotate_left(turn))
+                    })?;
+                }
+            }
+        }
+        hidden.fill(&mut reader, held_out.iter().filter(|split| split.by == Match::Row))?;
+
+        let (offsets, sources) = (self.table(&stored.offsets)?, self.table(&stored.sources)?);
+        let ids = stored.edge_ids.as_ref().map(|ids| self.table(ids)).transpose()?;
+        let mut edges = Edges::new(&mut reader, &offsets, &sources)?;
+        let mut ids = ids.as_ref().map(|ids| Numbers::new(&mut reader, ids)).transpose()?;
+        let mut out = Output::create(self, with_rows.then(|| Dtype::for_ids(stored.rows)))?;
+        let task = io.monitor.task("hiding the held-out edges", sources.rows(), "edges");
+        let mut next = edges.next(&mut reader)?;
+        // Both are in the order of their keys. The last key is one that no edge has.
+        let mut pass = |hidden_pair: u64| {
+            while let Some(pair) = next.filter(|&pair| pair <= hidden_pair) {
+                let row =
+                    ids.as_mut().map_or(Ok(edges.position - 1), |ids| ids.next(&mut reader))?;
+                if pair != hidden_pair && !hidden.has(row) {
+                    out.push(pair, row)?;
+                }
+                if edges.position % CHUNK_ROWS == 0 {
+                    task.advance(CHUNK_ROWS)?;
+                }
+                next = edges.next(&mut reader)?;
+            }
+            Ok(())
+        };
+        pairs.finish(|sorted| sorted.iter().copied().try_for_each(&mut pass))?;
+        pass(u64::MAX)?;
+        out.finish(self, offsets.rows() - 1)
+    }
+
+    fn table(&self, array: &ArrayEntry) -> Result<Table> {
+        Table::stored(self.io, (self.store.0, &self.store.1.id), array, None)
+    }
+
+    fn row_set(&self, rows: u64) -> Result<RowSet> {
+        if rows / 8 > self.memory_bytes {
+            let more = show_bytes(2 * (rows / 8 - self.memory_bytes));
+            fail!(
+                Budget,
+                "the memory budget is too small to hide held-out edges. Add {more} to it."
+            );
+        }
+        let (mut words, count) = (Vec::new(), rows.div_ceil(64) as usize);
+        reserve(&mut words, count, "the held-out edges")?;
+        words.resize(count, 0);
+        Ok(RowSet(words))
+    }
+
+    /// Gives `sink` the key of each of these rows of the relation `of`, which owns its rows.
+    fn pairs_of(
+        &self,
+        reader: &mut Reader,
+        of: usize,
+        rows: &RowSet,
+        mut sink: impl FnMut(u64) -> Result<()>,
+    ) -> Result<()> {
+        let relation = &self.store.1.relations[of];
+        if let Some(ends) = &relation.ends {
+            let table = self.table(ends)?;
+            let mut ends = Numbers::new(reader, &table)?;
+            for row in 0..relation.rows {
+                let (src, dst) = (ends.next(reader)?, ends.next(reader)?);
+                if rows.has(row) {
+                    sink(dst << 32 | src)?;
+                }
+            }
+        } else {
+            let (offsets, sources) =
+                (self.table(&relation.offsets)?, self.table(&relation.sources)?);
+            let mut edges = Edges::new(reader, &offsets, &sources)?;
+            while let Some(pair) = edges.next(reader)? {
+                if rows.has(edges.position - 1) {
+                    sink(pair)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A CSC that is being written.
+struct Output {
+    offsets: ArrayWriter,
+    sources: ArrayWriter,
+    rows: Option<(ArrayWriter, Dtype)>,
+    started: u64,
+    edges: u64,
+}
+
+impl Output {
+    fn create(filter: &EdgeFilter, rows: Option<Dtype>) -> Result<Self> {
+        let create = |name, dtype| ArrayWriter::create(filter.io, &filter.work.join(name), dtype);
+        Ok(Self {
+            offsets: create("visible-offsets", Dtype::Uint64)?,
+            sources: create("visible-sources", Dtype::Uint32)?,
+            rows: rows.map(|dtype| Ok((create("visible-rows", dtype)?, dtype))).transpose()?,
+            started: 0,
+            edges: 0,
+        })
+    }
+
+    /// Starts the lists of all destinations up to this one.
+    fn reach(&mut self, dst: u64) -> Result<()> {
+        while self.started <= dst {
+            self.offsets.push(&[self.edges])?;
+            self.started += 1;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn push(&mut self, pair: u64, row: u64) -> Result<()> {
+        self.reach(pair >> 32)?;
+        self.edges += 1;
+        if let Some((rows, dtype)) = &mut self.rows {
+            rows.push(&row.to_le_bytes()[..dtype.bytes()])?;
+        }
+        self.sources.push(&[pair as u32])
+    }
+
+    fn finish(mut self, filter: &EdgeFilter, destinations: u64) -> Result<Visible> {
+        self.reach(destinations)?;
+        let open = |writer: ArrayWriter, rows| {
+            Table::stored(filter.io, (filter.work, ""), &writer.finish(vec![rows])?, None)
+        };
+        Ok(Visible {
+            offsets: open(self.offsets, destinations + 1)?,
+            sources: open(self.sources, self.edges)?,
+            rows: self.rows.map(|(rows, _)| open(rows, self.edges)).transpose()?,
+        })
+    }
+}
