@@ -264,9 +264,8 @@ def test_a_mapped_column_that_changes_never_gives_its_old_rows(tmp_path):
     loader = graphspool.Loader(graphspool.open(data, hot_fraction=0.5), [2])
     list(loader)
     x += 1
-    x.flush()
-    with pytest.raises(OSError, match="changed while it was in use"):
-        list(loader)
+    (batch,) = loader
+    assert np.array_equal(batch.x, x[batch.n_id])
     (batch,) = graphspool.Loader(graphspool.open(data, hot_fraction=0.5), [2])
     assert np.array_equal(batch.x, x[batch.n_id])
 

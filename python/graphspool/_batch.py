@@ -1,6 +1,7 @@
 """`Batch`: the engine's arrays, grouped by node type and relation under PyG's names."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,13 @@ from ._importers.spec import RelationName
 Fields = dict[str, Any]
 #: A field as the engine gives it: its key, dtype, shape and bytes.
 Raw = tuple[str, str, list[int], np.ndarray]
-TRIPLET_FIELDS = ("src_index", "dst_pos_index", "dst_neg_index")
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Stands for rows in the user's memory until the consumer asks for their batch."""
+
+    take: Callable[[], Any]
 
 
 @dataclass(frozen=True)
@@ -125,6 +132,25 @@ def assemble(layout: dict[str, Any], raw: list[Raw]) -> Batch:
             src, name, dst = seeds["of"]
             edges.setdefault((src, name, dst), {}).update(fields)
     return Batch(nodes, edges, layout["typed"], layout["layers"])
+
+
+def fields_of(batch: Batch, layout: dict[str, Any], group: str) -> Fields:
+    """Where `assemble` puts the engine's arrays of a group, such as "n0"."""
+    at = int(group[1:])
+    if group[0] == "s":
+        owner = layout["seeds"][at]["of"]
+    else:
+        owner = layout["nodes" if group[0] == "n" else "relations"][at]
+    return batch.nodes[owner] if isinstance(owner, str) else batch.edges[tuple(owner)]
+
+
+def take_pending(batch: Batch) -> list[tuple[Fields, str]]:
+    """Returns the places that it filled."""
+    groups = [*batch.nodes.values(), *batch.edges.values()]
+    places = [(of, name) for of in groups for name in of if isinstance(of[name], Pending)]
+    for fields, name in places:
+        fields[name] = fields[name].take()
+    return places
 
 
 def _finish_links(fields: Fields, time: Any, shift: bool, negatives: str | None) -> None:

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from . import _core
-from ._batch import Batch, Fields, Raw
-from ._dtypes import dtype_name, named_dtype, spelling
+from ._batch import Batch, Fields, Pending, Raw, take_pending
+from ._dtypes import dtype_name, is_storable, named_dtype, spelling
 from ._errors import BudgetError, InputError, unknown, warn
 from ._progress import bar
 from ._sizes import Size, parse_size
@@ -109,7 +109,8 @@ class Sender:
                     fields, slots = batch[owners[group]], lists[f"slots/{key}"]
                     counts["device_rows"] += len(slots) - len(fields[name])
                     fields[name] = _join(tier, fields[name], slots, lists[f"places/{key}"], staging)
-                self._convert(groups)
+                if not any(isinstance(of, Pending) for own in groups for of in own.values()):
+                    self._convert(groups)
             counts["sent_bytes"] = sent.size_bytes
             tensors = [of for fields in groups for of in fields.values() if torch.is_tensor(of)]
             return batch, tensors, sent.event, counts
@@ -122,10 +123,25 @@ class Sender:
             started = time.perf_counter()
             batch, tensors, event, counts = coming.result()
             self.wait_s += time.perf_counter() - started
+            # The sending thread is idle until the next submit, so `staging` is free.
+            if places := take_pending(batch):
+                with staging.sending() as sent:
+                    for fields, name in places:
+                        if isinstance(rows := fields[name], np.ndarray) and is_storable(rows.dtype):
+                            tensors.append(staging.send(rows))
+                            fields[name] = tensors[-1]
+                counts["sent_bytes"] += sent.size_bytes
+                event = sent.event
             self.totals.update(counts)
             if not is_last:
                 coming = thread.submit(send)
             staging.hand_over(tensors, event)
+            if places:
+                # On the consumer's stream, where tensors with a graph were made.
+                for fields, name in places:
+                    if torch.is_tensor(fields[name]):
+                        fields[name] = fields[name].to(staging.device)
+                self._convert([*batch.nodes.values(), *batch.edges.values()])
             return batch
 
         try:

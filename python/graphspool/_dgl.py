@@ -7,8 +7,10 @@ import dgl
 import numpy as np
 import torch
 
-from ._batch import TRIPLET_FIELDS, Batch, Fields
+from ._batch import Batch, Fields
+from ._dtypes import is_storable
 from ._errors import InputError
+from ._fields import TRIPLET_FIELDS
 from ._tensors import to_tensor
 
 #: Fields that have a row for each seed, not for each node or edge.
@@ -87,9 +89,12 @@ def _name(batch: Batch, owner: Any) -> Any:
 
 def _columns(fields: Fields, ids: str, dgl_ids: str, device: Any) -> dict[str, torch.Tensor]:
     return {
-        dgl_ids if name == ids else name: to_tensor(rows).to(device)
+        dgl_ids if name == ids else name: (rows if torch.is_tensor(rows) else to_tensor(rows)).to(
+            device
+        )
         for name, rows in fields.items()
-        if isinstance(rows, np.ndarray)
+        if (torch.is_tensor(rows) or (isinstance(rows, np.ndarray) and is_storable(rows.dtype)))
+        and len(rows) == len(fields.get(ids, rows))
         and name not in ("edge_index", *_OF_SEEDS)
         and not name.startswith("edge_label_")
     }
@@ -99,12 +104,12 @@ def _pairs(batch: Batch, outputs: dict[str, torch.Tensor], device: torch.device)
     ends, labels = {}, {}
     for relation, fields in batch.edges.items():
         name = _name(batch, relation)
-        if "src_index" in fields:
+        if "input_id" in fields and "edge_label_index" not in fields:
             sources, positive, negative = (to_tensor(fields[key]) for key in TRIPLET_FIELDS)
             repeated = sources.repeat_interleave(negative.numel() // max(len(sources), 1))
             ends[name] = torch.cat([sources, repeated]), torch.cat([positive, negative.flatten()])
             labels[name] = (torch.arange(len(ends[name][0])) < len(sources)).float()
-        elif "edge_label_index" in fields:
+        elif "input_id" in fields:
             ends[name] = tuple(to_tensor(fields["edge_label_index"]))
             if "edge_label" in fields:
                 labels[name] = to_tensor(fields["edge_label"])

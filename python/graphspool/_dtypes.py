@@ -29,6 +29,10 @@ def dtype_name(dtype: np.dtype, label: object) -> str:
     return "bfloat16" if is_bfloat16(dtype) else dtype.name
 
 
+def native(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
 def named_dtype(name: str) -> np.dtype:
     return BFLOAT16 if name == "bfloat16" else np.dtype(name)
 
@@ -46,11 +50,11 @@ def is_tensor(value: object) -> bool:
 
 
 def to_numpy(value: Any) -> np.ndarray:
-    """An array that shares the memory of `value` where it can."""
+    """A tensor is copied, since torch may free the memory under a view of it."""
     if not is_tensor(value):
         return np.asarray(value)
     torch = sys.modules["torch"]
-    value = value.detach().cpu()
+    value = value.detach().to("cpu", copy=True)
     if hasattr(value, "as_tensor"):  # PyG's EdgeIndex and Index
         value = value.as_tensor()
     if value.dtype == torch.bfloat16:

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from ._store import Column, Source, Store
 
 #: A node type or a relation.
 Owner = str | RelationName
+#: Gives the part of an attribute that belongs to these ids.
+Cutter = Callable[[np.ndarray], Any]
 
 
 class Graph:
@@ -24,6 +26,9 @@ class Graph:
     Wherever a method takes a node type or a relation, it may be left out if there is only one,
     and a relation may go by its middle name if no other has it.
     """
+
+    #: Whether columns named `n_id` and `e_id` are the ids that batches show, as in PyG.
+    _has_own_ids = False
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -136,9 +141,17 @@ class Graph:
         result._edge_splits = {**self._edge_splits, **made}
         return result
 
-    def _refresh(self) -> object:
+    def _refresh(self, thoroughly: bool = False) -> object:
         """Something that is another object once the columns have changed. A store's never do."""
         return None
+
+    def _present(self) -> "Graph":
+        """The graph for a new loader."""
+        return self
+
+    def _cutters(self, owner: Owner) -> dict[str, Cutter]:
+        """Attributes whose rows are no numpy arrays, such as lists and tensors with a graph."""
+        return {}
 
     def _node_type(self, name: Any) -> str:
         if name is None and len(self.node_types) == 1:
@@ -274,4 +287,4 @@ def open_with(source: Any, settings: Settings) -> Graph:
 
 
 def as_graph(source: Any) -> Graph:
-    return source if isinstance(source, Graph) else open(source)
+    return source._present() if isinstance(source, Graph) else open(source)

@@ -1,28 +1,44 @@
 """`Loader`: sampled batches as numpy arrays."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from . import _core
-from ._dtypes import to_numpy
+from ._batch import Batch, Pending, Raw, fields_of, take_pending
+from ._dtypes import is_tensor, to_numpy
 from ._engine import PathLike, PerProcess, absolute, whole_number
 from ._errors import InputError, unknown, warn
 from ._explain import explain
-from ._graph import Graph, as_graph
+from ._graph import Cutter, Graph, as_graph
 from ._identity import Identity, of_request
 from ._limits import MAX_SPOOL_EXTENTS
+from ._live import LiveArray, Watch, dtype_of
 from ._options import Sampling
-from ._passes import Custom, Passes, hints_of, sender_of
+from ._passes import Custom, Pass, Passes, Position, hints_of, sender_of
 from ._ranks import Sharding
 from ._request import Request
 from ._seeds import Seeds, check_ids, link_seeds, node_seeds
 from ._sizes import Size, parse_size
+from ._snapshots import frozen
 
 #: Batches that are asked for by position are numbered from here, apart from those of epochs.
 CALLED_FROM = 1 << 62
+
+
+def _id_tensors(nodes: Any) -> dict[str | None, Any]:
+    """The tensors of ids among the seeds, by the type that they were given with."""
+    is_named = isinstance(nodes, tuple | list) and len(nodes) == 2 and isinstance(nodes[0], str)
+    named = nodes if isinstance(nodes, Mapping) else dict([nodes if is_named else (None, nodes)])
+    return {
+        name: ids
+        for name, ids in named.items()
+        if is_tensor(ids) and (dtype := dtype_of(ids)) is not None and dtype.kind != "b"
+    }
 
 
 class Loader(Passes):
@@ -91,6 +107,10 @@ class Loader(Passes):
         self.graph: Graph = as_graph(graph)
         self._options = Sampling(fanout, batch_size, **sampling)
         self._sets = self._find_seeds(nodes, edges)
+        # PyG reads a tensor of node ids at every batch, and copies any other seeds at once.
+        is_followed = all(isinstance(seeds.of, str) for seeds in self._sets)
+        self._seed_ids = _id_tensors(nodes) if is_followed else {}
+        self._watch_seeds()
         self._sampler, self._batch_sampler = sampler, batch_sampler
         self._hints, self._calls = hints_of(plan, epochs), 0
         self._bind()
@@ -104,34 +124,113 @@ class Loader(Passes):
             raise InputError("give nodes= or edges= as the seeds, not both.")
         return link_seeds(self.graph, edges, "edges")
 
+    def _watch_seeds(self) -> None:
+        self._seed_watches = {
+            name: Watch(LiveArray.of(ids, "the seeds")) for name, ids in self._seed_ids.items()
+        }
+
     def _bind(self) -> None:
-        self._bound_to = self.graph._refresh()
+        bound_to = self.graph._refresh()
         self._request = Request(self.graph, self._sets, self._options)
-        self._layout = self._request.layout
+        self._layout, self._bound_to = self._request.layout, bound_to
         self._identified: Identity | None = None
         self._opened: PerProcess[_core.Loader] = PerProcess()
+        self._copier: PerProcess[_core.Copier] = PerProcess()
+        self._taken_rows = 0
+
+    def _follow(self, between_passes: bool = False, by_content: bool = False) -> None:
+        """Make the request again if the user has changed what it was made from."""
+        changed = [name for name, of in self._seed_watches.items() if of.has_changed(by_content)]
+        for name in changed:
+            ids = self._seed_ids[name]
+            (found,) = self._find_seeds(ids if name is None else (name, ids), None)
+            self._sets = [found if of.of == found.of else of for of in self._sets]
+        if changed:
+            self._watch_seeds()
+        watches = (of for of, within in self._request.watches if within or between_passes)
+        if (
+            self.graph._refresh(by_content) is not self._bound_to
+            or changed
+            or any(watch.has_changed(by_content) for watch in watches)
+        ):
+            # If the new request is refused, the old one must not serve in its place.
+            self._bound_to = False
+            self._bind()
 
     def _engine(self) -> _core.Loader:
-        if self.graph._refresh() is not self._bound_to:
-            self._bind()
+        self._follow()
         hints = {**self._hints, "tier_bytes": self._tier_bytes}
         return self._opened.get(lambda: self._request.open(hints))
 
     def _identity(self) -> Identity:
-        if self.graph._refresh() is not self._bound_to:
-            self._bind()
+        self._follow()
         self._identified = self._identified or of_request(self._request)
         return self._identified
+
+    def __iter__(self) -> Iterator[Any]:
+        self._follow(between_passes=True, by_content=True)
+        yield from super().__iter__()
+
+    def _run(self, which: Pass, count: int, at: Position | None = None) -> Iterator[Any]:
+        """What was prepared ahead of a change is dropped, and the pass goes on from its step."""
+        seeds, described = self._request.count, json.loads(which[0])
+        while count:
+            request, which = self._request, (json.dumps(described), which[1])
+            if request.count != seeds:
+                raise InputError(
+                    f"the {seeds} seeds became {request.count} within an epoch. Resize them only "
+                    "between epochs."
+                )
+            batches: Any = super()._run(which, count, at)
+            with closing(batches):
+                while count and self._request is request:
+                    yield next(batches)
+                    count, described["first_step"] = count - 1, described["first_step"] + 1
+                    if count:
+                        self._follow()
+
+    def _assemble(self, raw: list[Raw]) -> Batch:
+        batch, request = super()._assemble(raw), self._request
+        if not (request.taken or request.cuts):
+            return batch
+        engine, arrays = self.graph._store.core.engine, {key: data for key, _, _, data in raw}
+        copier = self._copier.get(lambda: _core.Copier(engine.threads, engine.memory_bytes))
+        taken: list[tuple[str, str, Cutter]] = [
+            (of.key, of.rows, partial(self._take, of.column._source, copier))
+            for of in request.taken
+        ]
+        for key, ids, take in [*taken, *request.cuts]:
+            group, field = key.split("/", 1)
+            pending = Pending(partial(take, arrays[ids].view(np.int64)))
+            fields_of(batch, self._layout, group)[field] = pending
+        if self._sender is None:
+            take_pending(batch)
+        return batch
+
+    def _take(self, source: Any, copier: _core.Copier, ids: np.ndarray) -> np.ndarray:
+        self._taken_rows += len(ids)
+        return source.take(ids, copier)
+
+    def stats(self) -> dict[str, Any]:
+        found = super().stats()
+        if self._taken_rows:
+            found["rows"] += self._taken_rows
+            found["hit_rate"] = 1 - found["misses"] / found["rows"]
+        return found
+
+    stats.__doc__ = Passes.stats.__doc__
 
     def _own_sampler(self) -> Any:
         own = self._batch_sampler if self._sampler is None else self._sampler
         return range(self._request.count) if own is None else own
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_request": None, "_bound_to": None}
+        self._follow(by_content=True)
+        return {**self.__dict__, "_request": None, "_bound_to": None, "_seed_watches": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+        self._watch_seeds()
         self._bind()
 
     def _batches(self) -> int:
@@ -161,6 +260,7 @@ class Loader(Passes):
 
     def __call__(self, positions: Any) -> Any:
         """One freshly sampled batch of the seeds at these positions."""
+        self._follow(between_passes=True)
         chosen = self._positions(positions)
         self._calls += 1
         order = ([CALLED_FROM + self._calls], (chosen, np.array([len(chosen)])))
@@ -193,7 +293,8 @@ class Loader(Passes):
             world_size: lay the batches out in a folder for each of so many ranks.
             max_size: refuse to start if the spool would be larger. By default the free space.
         """
-        engine, epochs = self._engine(), whole_number(epochs, "epochs", 1, 2**31)
+        self._follow(between_passes=True, by_content=True)
+        epochs = whole_number(epochs, "epochs", 1, 2**31)
         # What can be told before any order is drawn. The engine has the exact count.
         own = self._batch_sampler if self._sampler is None else self._sampler
         batches = self._batches() if own is None or hasattr(own, "__len__") else 0
@@ -202,8 +303,6 @@ class Loader(Passes):
                 f"{path}: {epochs:,} epochs of {batches:,} batches are too many for one spool, "
                 f"whose limit is {MAX_SPOOL_EXTENTS:,} batches. Spool fewer epochs."
             )
-        if self._tier_bytes:
-            engine = self._request.open(self._hints)
         orders = [self._order(epoch) for epoch in range(epochs)]
         counts = {self._batches() if custom is None else len(custom[1]) for _, custom in orders}
         if len(counts) > 1:
@@ -221,11 +320,14 @@ class Loader(Passes):
             "max_bytes": None if max_size is None else parse_size(max_size, "max_size"),
             "layout": {**self._layout, "store": self._store_needed() if topology_only else None},
         }
-        chosen = self._request.columns
-        if lost := [
-            n for of, own in chosen.items() for n in own if n not in self.graph.columns(of)
-        ]:
+        if lost := list(dict.fromkeys(key.split("/", 1)[1] for key, _, _ in self._request.cuts)):
             warn(f"{lost} are not arrays of numbers in memory, so the spool leaves them out.")
+        if self._tier_bytes or self._request.taken:
+            # Their files last as long as these do.
+            lookups = frozen(self._request)
+            engine = self._request.open(self._hints, lookups)
+        else:
+            engine = self._engine()
         engine.spool([self._pass(e, order) for e, order in enumerate(orders)], json.dumps(options))
 
     def _store_needed(self) -> dict[str, Any] | None:
@@ -235,7 +337,7 @@ class Loader(Passes):
             source = of.column._source
             if isinstance(source, dict):
                 lookups.append({"key": of.key, "rows": of.rows, "space": of.space, "array": source})
-            elif of.space is not None or not isinstance(source, np.ndarray):
+            elif of.space is not None or not isinstance(source, np.ndarray | LiveArray):
                 raise InputError(
                     f"{of.column._label}: is in no store, so a replay could not fetch it. Import "
                     "the graph, or spool without topology_only."

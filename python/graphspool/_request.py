@@ -2,24 +2,24 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from . import _core
-from ._dtypes import is_bfloat16, to_numbers
+from ._dtypes import is_bfloat16, is_tensor, to_numbers
 from ._errors import InputError, unknown, warn
-from ._graph import Graph, Owner
+from ._fields import TARGET_FIELDS, TRIPLET_FIELDS, free_name, is_reserved
+from ._graph import Cutter, Graph, Owner
 from ._hiding import aligned_with, held_out_splits, matches, reverses, shares_rows
 from ._importers.spec import RelationName
 from ._limits import check_batch, check_row
+from ._live import LiveArray, Watch, dtype_of
 from ._options import Negatives, Sampling, chosen_columns, fanouts_of
 from ._seeds import Seeds, check_same_rows, given, per_seed
 from ._store import Column, Source
-
-#: Fields of a link batch that describe its targets, in place of any column of the same name.
-TARGET_FIELDS = ("edge_label", "edge_label_index", "edge_label_time")
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,13 @@ class Request:
         self.lookups: list[Lookup] = []
         #: The names of the edge splits that are kept out of message passing.
         self.held_out: set[str] = set()
+        #: The lookups whose rows are in the user's memory, which the engine must not read.
+        self.taken: list[Lookup] = []
+        #: The field's key, the key of its ids, and how to cut it, for what is no column.
+        self.cuts: list[tuple[str, str, Cutter]] = []
+        #: The user's arrays that the engine has copies of, and whether a pass under way follows
+        #: each.
+        self.watches: list[tuple[Watch, bool]] = []
         self._times: list[Column] = []
         self.negatives = (
             None if options.neg_sampling is None else Negatives.of(options.neg_sampling)
@@ -90,14 +97,28 @@ class Request:
         widest = max(fanouts, default=0) if options.replace else 0
         check_batch(seeds * (1 + self.is_links) + drawn, widest)
 
-    def open(self, hints: dict[str, Any]) -> _core.Loader:
+    def open(self, hints: dict[str, Any], lookups: list[Lookup] | None = None) -> _core.Loader:
+        if lookups is None:
+            lookups = [of for of in self.lookups if of not in self.taken]
         return _core.Loader.sampling(
             self.graph._store.core,
             json.dumps(self.description),
             [column._table() for column in self.tables],
-            [lookup.for_engine() for lookup in self.lookups],
+            [lookup.for_engine() for lookup in lookups],
             json.dumps(hints),
         )
+
+    def _live(self, value: Any, label: str) -> Any:
+        """An argument with its arrays as columns that show their present values."""
+        if isinstance(value, Mapping):
+            return {name: self._live(own, label) for name, own in value.items()}
+        if (is_tensor(value) or isinstance(value, np.ndarray)) and dtype_of(value) is not None:
+            return Column(self.graph._store, LiveArray.of(value, label), label)
+        return value
+
+    def _watch(self, column: Column | None, within_pass: bool = True) -> None:
+        if column is not None and isinstance(column._source, LiveArray):
+            self.watches.append((Watch(column._source), within_pass))
 
     def _table(self, column: Column | None) -> int | None:
         if column is not None:
@@ -107,12 +128,13 @@ class Request:
     def _seed_table(self, source: Source | None) -> int | None:
         return None if source is None else self._table(Column(self.graph._store, source, "seeds"))
 
-    def _number(self, column: Column | None, what: str) -> int | None:
+    def _number(self, column: Column | None, what: str, within_pass: bool = True) -> int | None:
         """A table with one number in each row."""
         if column is not None and math.prod(column.shape[1:]) != 1:
             raise InputError(f"{column._label}: has shape {column.shape}; a {what} is one number.")
         if column is not None and what == "time":
             self._times.append(column)
+        self._watch(column, within_pass)
         return self._table(column)
 
     def _attribute(self, name: str | None, owners: list[Any], what: str) -> list[int | None]:
@@ -121,8 +143,12 @@ class Request:
         if name is not None and not any(has):
             known = dict.fromkeys(own for owner in owners for own in self.graph.columns(owner))
             raise unknown(f"column for {what}s", name, known)
+        # PyG never looks at an edge's time or weight again. Learned ones change at every step,
+        # and their index is too slow to make for every batch.
         return [
-            self._number(self.graph.column(str(name), owner), what) if found else None
+            self._number(self.graph.column(str(name), owner), what, isinstance(owner, str))
+            if found
+            else None
             for owner, found in zip(owners, has, strict=True)
         ]
 
@@ -200,8 +226,10 @@ class Request:
     def _seeds(self) -> list[dict[str, Any]]:
         graph, options, described = self.graph, self.options, []
         label = "edge_label_time" if self.is_links else "input_time"
-        times = per_seed(graph, self.sets, getattr(options, label), label)
-        labels = per_seed(graph, self.sets, options.edge_label, "edge_label")
+        times = per_seed(graph, self.sets, self._live(getattr(options, label), label), label)
+        labels = per_seed(
+            graph, self.sets, self._live(options.edge_label, "edge_label"), "edge_label"
+        )
         for at, (seeds, (time, by_row)) in enumerate(zip(self.sets, times, strict=True)):
             shown = time is not None or self.is_links
             if time is None and options.time_attr is not None:
@@ -233,7 +261,10 @@ class Request:
     def _links(self, seeds: Seeds, relation: RelationName) -> dict[str, Any]:
         graph, negatives, weights = self.graph, self.negatives, []
         for name, node_type in (("src_weight", relation[0]), ("dst_weight", relation[2])):
-            value, count = getattr(negatives, name, None), graph.num_nodes(node_type)
+            value, count = (
+                self._live(getattr(negatives, name, None), name),
+                graph.num_nodes(node_type),
+            )
             column = None
             if value is not None:
                 named = isinstance(value, str)
@@ -274,6 +305,7 @@ class Request:
         rows = f"s{at}/rows" if by_row else f"s{at}/input_id"
         space = space_of(self.graph, seeds.of) if by_row else None
         self.lookups.append(Lookup(f"s{at}/edge_label", rows, space, labels))
+        self._watch(labels)
         if not self.negatives:
             return False
         # A column's minimum is taken over all its rows, so that every split is shifted alike.
@@ -281,40 +313,87 @@ class Request:
         return bool(lows and np.min(lows) == 0)
 
     def _add_columns(self) -> None:
-        graph, others = self.graph, getattr(self.graph, "_others", {})
+        graph = self.graph
         owners: list[Owner] = [*graph.node_types, *graph.relations]
-        available = {owner: graph.columns(owner) + others.get(owner, []) for owner in owners}
-        #: For each node type and relation, the names of what its batches carry.
-        self.columns = {**chosen_columns(available, graph, self.options.columns)}
-        seeded = {seeds.of: (at, seeds) for at, seeds in enumerate(self.sets)}
+        available = {
+            of: list(dict.fromkeys([*graph.columns(of), *graph._cutters(of)])) for of in owners
+        }
+        chosen = chosen_columns(available, graph, self.options.columns)
+        named = {of: self._fields_of(of, chosen[of], available[of]) for of in owners}
+        seeded = {seeds.of: at for at, seeds in enumerate(self.sets)}
+        targets = {
+            of: self._targets(self.sets[seeded[of]], named[of]) for of in owners if of in seeded
+        }
         for owner in owners:
-            names = [name for name in self.columns[owner] if name in graph.columns(owner)]
-            columns = {name: graph.column(name, owner) for name in names}
-            space = space_of(graph, owner)
+            space, cutters = space_of(graph, owner), graph._cutters(owner)
+            for field, name in targets.get(owner, {}).items():
+                self._look_up(f"s{seeded[owner]}", field, "rows", space, graph.column(name, owner))
             if isinstance(owner, str):
                 group, ids = f"n{graph.node_types.index(owner)}", "n_id"
-                if self.description["disjoint"]:
-                    columns.pop("batch", None)
+            elif (at := graph.relations.index(owner)) in self.layout["without_e_id"]:
+                continue
             else:
-                group, ids = f"e{graph.relations.index(owner)}", "e_id"
-                if owner in seeded:
-                    self._add_targets(*seeded[owner], columns)
-                    columns = {k: v for k, v in columns.items() if k not in TARGET_FIELDS}
-                if graph.relations.index(owner) in self.layout["without_e_id"]:
-                    columns, self.columns[owner] = {}, []
-            # A column named as the ids are replaces them, so it is gathered last.
-            for name in sorted(columns, key=lambda name: name == ids):
-                self.lookups.append(
-                    Lookup(f"{group}/{name}", f"{group}/{ids}", space, columns[name])
-                )
+                group, ids = f"e{at}", "e_id"
+            own = self._own_fields(owner, targets)
+            # A `Data`'s own ids replace those that the rest is gathered by, so they come last.
+            for field, name in sorted(named[owner].items(), key=lambda item: item[0] == ids):
+                if field not in own and name in cutters:
+                    self.cuts.append((f"{group}/{field}", f"{group}/{ids}", cutters[name]))
+                elif field not in own:
+                    self._look_up(group, field, ids, space, graph.column(name, owner))
 
-    def _add_targets(self, at: int, seeds: Seeds, columns: dict[str, Column]) -> None:
+    def _look_up(
+        self, group: str, field: str, ids: str, space: dict[str, int], column: Column
+    ) -> None:
+        self.lookups.append(Lookup(f"{group}/{field}", f"{group}/{ids}", space, column))
+        if isinstance(column._source, LiveArray):
+            self.taken.append(self.lookups[-1])
+
+    def _fields_of(self, owner: Owner, names: list[str], known: list[str]) -> dict[str, str]:
+        """The column behind each field."""
+        graph, of_nodes, fields = self.graph, isinstance(owner, str), {}
+        for name in names:
+            if not is_reserved(name, of_nodes, graph.typed):
+                fields[name] = name
+            elif not graph._has_own_ids:
+                fields[field := free_name(name, known)] = name
+                warn(
+                    f"batches have a {name} of their own, so the column {name!r}{graph._of(owner)} "
+                    f"comes as {field}. Import the graph again to rename it."
+                )
+            elif name == ("n_id" if of_nodes else "e_id"):
+                fields[name] = name
+        return fields
+
+    def _targets(self, seeds: Seeds, fields: dict[str, str]) -> dict[str, str]:
         """The seed edges' own columns: `edge_attr` as `edge_label_attr`, and so on."""
-        for name, column in columns.items():
-            field = "edge_label_" + name.removeprefix("edge_")
-            if seeds.pairs is None and not {name, field} & {*TARGET_FIELDS, "e_id"}:
-                space = space_of(self.graph, seeds.of)
-                self.lookups.append(Lookup(f"s{at}/{field}", f"s{at}/rows", space, column))
+        if not self.is_links or seeds.pairs is not None:
+            return {}
+        targets = {
+            "edge_label_" + field.removeprefix("edge_"): name for field, name in fields.items()
+        }
+        return {
+            field: name
+            for field, name in targets.items()
+            if not {name, field} & {*TARGET_FIELDS, "e_id"}
+            and name not in self.graph._cutters(seeds.of)
+        }
+
+    def _own_fields(self, owner: Owner, targets: dict[Owner, dict[str, str]]) -> set[str]:
+        """The fields that only some requests have, in place of any column of the same name."""
+        typed, of_nodes = self.graph.typed, isinstance(owner, str)
+        own = {"batch"} if self.description["disjoint"] and (of_nodes or not typed) else set()
+        for seeds in self.layout["seeds"]:
+            is_seeded, is_timed = owner == seeds["of"] or not typed, seeds["time_dtype"] is not None
+            if self.is_links and is_seeded:
+                own |= {*TARGET_FIELDS, *targets.get(seeds["of"], ())}
+            if self.layout["negatives"] == "triplet":
+                # PyG's batches have them on the node types.
+                if is_seeded or owner in seeds["of"][::2]:
+                    own |= {*TRIPLET_FIELDS, *(["seed_time"] if is_timed else [])}
+            elif is_seeded and is_timed and not self.is_links:
+                own.add("seed_time")
+        return own
 
     def warn_of_dead_ends(self) -> None:
         graph = self.graph

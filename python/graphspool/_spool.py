@@ -11,6 +11,7 @@ from . import _core
 from ._batch import Batch, Raw
 from ._engine import PathLike, PerProcess, Settings, absolute
 from ._errors import BudgetError, DamagedError, InputError, MissingError, OutOfRangeError
+from ._fields import free_name, is_reserved
 from ._graph import Graph, open_with
 from ._identity import Identity
 from ._manifests import check_layout, damaged
@@ -146,12 +147,25 @@ class Spool(Passes):
             return _core.Loader.replaying(spool, **tier)
         store = self._graph._store
         lookups = [
-            Lookup(of["key"], of["rows"], of["space"], Column(store, of["array"], of["key"]))
+            Lookup(
+                self._free(of["key"]),
+                of["rows"],
+                of["space"],
+                Column(store, of["array"], of["key"]),
+            )
             for of in self._layout["store"]["lookups"]
         ]
         fields = [lookup.for_engine() for lookup in lookups]
         hints = json.dumps({**self._hints, "tier_bytes": self._tier_bytes})
         return _core.Loader.refilling(store.core, self._path, fields, hints)
+
+    def _free(self, key: str) -> str:
+        """Spools of the first release may look a column up under the name of a batch's field."""
+        group, name = key.split("/", 1)
+        if group[0] == "s" or not is_reserved(name, group[0] == "n", self._layout["typed"]):
+            return key
+        keys = [of["key"] for of in self._layout["store"]["lookups"]]
+        return free_name(key, keys)
 
     def _engine(self) -> _core.Loader:
         return self._opened.get(self._open)

@@ -1,6 +1,7 @@
 """An open store: its manifest, and its arrays as the engine's tables."""
 
 import json
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,22 @@ import numpy as np
 
 from . import _core
 from ._array import read_rows
-from ._dtypes import dtype_name, named_dtype
+from ._dtypes import dtype_name, named_dtype, native
 from ._engine import PerProcess, Settings
 from ._errors import DamagedError, MissingError
 from ._indexing import Rows, bytes_of
+from ._live import LiveArray
 from ._manifests import check_store
 from ._npy import FileArray
 
-#: An array of the manifest, of a little-endian file in C order, or in memory.
-Source = dict[str, Any] | FileArray | np.ndarray
+#: An array of the manifest, of a little-endian C-order file, in our memory, or in the user's.
+Source = dict[str, Any] | FileArray | np.ndarray | LiveArray
+
+
+@dataclass(frozen=True)
+class TemporaryArray(FileArray):
+    #: Keeps its folder alive.
+    folder: object = field(default=None, compare=False, repr=False)
 
 
 class Store:
@@ -44,18 +52,21 @@ class Store:
 
     def table(self, source: Source, label: str) -> _core.Table:
         core, tables = self._opened.get(self._open)
-        if isinstance(source, np.ndarray):
-            array = np.ascontiguousarray(source, _native(source.dtype))
+        if isinstance(source, np.ndarray | LiveArray):
+            array = np.ascontiguousarray(source, native(source.dtype))
             dtype = dtype_name(source.dtype, label)
             return _core.Table.in_memory(core.engine, label, dtype, array.shape, bytes_of(array))
         key: Any
         if isinstance(source, FileArray):
+            place = (source.path, source.offset, dtype_name(source.dtype, label), source.shape)
+            if isinstance(source, TemporaryArray):
+                # A table that was kept would keep the file's space.
+                return _core.Table.in_file(core.engine, *place, True)
             key = (source, source.path.stat().st_mtime_ns)
         else:
             key = source["file"]["path"] + _place(source)
         if key not in tables:
             if isinstance(source, FileArray):
-                place = (source.path, source.offset, dtype_name(source.dtype, label), source.shape)
                 tables[key] = _core.Table.in_file(core.engine, *place, True)
             else:
                 tables[key] = self._stored(core, source, label)
@@ -76,10 +87,6 @@ def _place(array: dict[str, Any]) -> str:
     return f" {array['dtype']} {array['shape']} {[extent['offset'] for extent in array['extents']]}"
 
 
-def _native(dtype: np.dtype) -> np.dtype:
-    return dtype if dtype.isnative else dtype.newbyteorder("=")
-
-
 class Column(Rows):
     """What `graph.column()` gives: rows that are read on demand, and indexed as in numpy."""
 
@@ -93,11 +100,13 @@ class Column(Rows):
         if isinstance(source, dict):
             self.shape, self.dtype = tuple(source["shape"]), named_dtype(source["dtype"])
         else:
-            self.shape, self.dtype = source.shape, _native(source.dtype)
+            self.shape, self.dtype = source.shape, native(source.dtype)
         self._opened: PerProcess[_core.Table] = PerProcess()
 
     def _table(self) -> _core.Table:
         return self._opened.get(lambda: self._store.table(self._source, self._label))
 
     def _read(self, rows: np.ndarray | range) -> np.ndarray:
+        if isinstance(self._source, LiveArray):
+            return self._source._read(rows)
         return read_rows(self._table(), rows, np.empty((len(rows), *self.shape[1:]), self.dtype))

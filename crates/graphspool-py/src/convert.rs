@@ -1,12 +1,11 @@
 //! Errors, JSON and arrays, between Rust and Python.
 
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
 
 use graphspool::error::Kind;
-use graphspool::memory::{Buffer, Bytes};
+use graphspool::memory::Buffer;
+use numpy::PyArray1;
 use numpy::ndarray::ArrayViewMut1;
-use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyValueError};
 use pyo3::prelude::*;
 use serde::Serialize;
@@ -70,27 +69,6 @@ impl<T> Drop for Local<T> {
             unsafe { ManuallyDrop::drop(&mut self.value) }
         }
     }
-}
-
-struct Borrowed {
-    _owner: Py<PyArray1<u8>>,
-    address: usize,
-    len: usize,
-}
-
-impl AsRef<[u8]> for Borrowed {
-    fn as_ref(&self) -> &[u8] {
-        // SAFETY: the owner keeps the memory alive, and numpy does not resize what is referred to.
-        unsafe { std::slice::from_raw_parts(self.address as *const u8, self.len) }
-    }
-}
-
-/// Shares the memory of a contiguous array.
-pub fn borrow(array: &Bound<'_, PyArray1<u8>>) -> PyResult<Bytes> {
-    let view = array.try_readonly()?;
-    let bytes = view.as_slice()?;
-    let (address, len) = (bytes.as_ptr().expose_provenance(), bytes.len());
-    Ok(Bytes::new(Arc::new(Borrowed { _owner: array.clone().unbind(), address, len })))
 }
 
 /// The base of a numpy array. Its buffer goes back to the pool with the array's last view.

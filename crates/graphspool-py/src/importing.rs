@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use graphspool::build;
+use graphspool::error::Kind;
 use graphspool::io::folder::Staging;
 use graphspool::sync::Mutex;
-use numpy::PyArray1;
+use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 
-use crate::convert::{Local, borrow, from_json, raise};
+use crate::convert::{Local, from_json, raise};
 use crate::engine::Engine;
 use crate::waiting::run;
 
@@ -18,6 +19,19 @@ pub struct Import {
     staging: Local<Mutex<Option<Staging>>>,
     #[pyo3(get)]
     folder: PathBuf,
+}
+
+/// `read(offset, count)` gives so many bytes of an array.
+fn copy_span(read: Py<PyAny>) -> build::CopySpan {
+    Box::new(move |span| {
+        Python::attach(|py| {
+            let copy = || -> PyResult<Vec<u8>> {
+                let bytes = read.bind(py).call1((span.offset, span.bytes))?;
+                Ok(bytes.extract::<PyReadonlyArray1<u8>>()?.as_slice()?.to_vec())
+            };
+            copy().map_err(|cause| graphspool::Error::new(Kind::Input, cause.value(py).to_string()))
+        })
+    })
 }
 
 #[pymethods]
@@ -33,10 +47,10 @@ impl Import {
         py: Python<'_>,
         engine: &Engine,
         recipe: &str,
-        arrays: Vec<Bound<'_, PyArray1<u8>>>,
+        arrays: Vec<Py<PyAny>>,
     ) -> PyResult<()> {
-        let (recipe, arrays) =
-            (from_json(recipe)?, arrays.iter().map(borrow).collect::<PyResult<Vec<_>>>()?);
+        let recipe = from_json(recipe)?;
+        let arrays: Vec<_> = arrays.into_iter().map(copy_span).collect();
         let staging = self.staging.get()?.lock().take().expect("an import is built once");
         run(py, &engine.io()?, |io| build::import(io, &recipe, &arrays, staging))
     }

@@ -7,6 +7,7 @@ mod hiding;
 mod ids;
 mod importing;
 mod loader;
+mod storage;
 mod table;
 mod waiting;
 
@@ -25,5 +26,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(hiding::visible_edges, module)?)?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<loader::Epoch>()?;
+    module.add_class::<storage::Copier>()?;
+    module.add_function(wrap_pyfunction!(storage::checksum, module)?)?;
     module.add_class::<table::Table>()
 }

@@ -1,4 +1,4 @@
-//! Rows in a file or in the caller's memory.
+//! Rows in a file or copied from the caller's memory.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use graphspool::error::Kind;
 use graphspool::fetch;
 use graphspool::io::{Disk, Io, Reader};
+use graphspool::memory::Bytes;
 use graphspool::store::Dtype;
 use graphspool::sync::Mutex;
-use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
+use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 
-use crate::convert::{Local, borrow, from_json, raise};
+use crate::convert::{Local, from_json, raise};
 use crate::engine::Engine;
 use crate::waiting::run;
 
@@ -83,18 +84,17 @@ fn dtype_named(name: &str) -> PyResult<Dtype> {
 
 #[pymethods]
 impl Table {
+    /// Keeps a copy, since the engine's threads read it while Python runs.
     #[staticmethod]
     fn in_memory(
         engine: &Engine,
         label: String,
         dtype: &str,
         shape: Vec<u64>,
-        bytes: &Bound<'_, PyArray1<u8>>,
+        bytes: PyReadonlyArray1<u8>,
     ) -> PyResult<Self> {
-        Self::new(
-            fetch::Table::in_memory(label, dtype_named(dtype)?, shape, borrow(bytes)?).into(),
-            engine,
-        )
+        let bytes = Bytes::new(Arc::new(bytes.as_slice()?.to_vec()));
+        Self::new(fetch::Table::in_memory(label, dtype_named(dtype)?, shape, bytes).into(), engine)
     }
 
     #[staticmethod]

@@ -14,8 +14,10 @@ from .._array import Array
 from .._dtypes import dtype_name
 from .._engine import PathLike, Settings, absolute
 from .._errors import BudgetError, Error, InputError, StorageError
+from .._fields import free_name, is_reserved
 from .._indexing import bytes_of
 from .._limits import check_row
+from .._live import LiveArray
 from .._npy import FileArray
 from .._sizes import Size, show_size
 from .spec import Context, GraphSpec, RelationName, RelationSpec, Source
@@ -43,6 +45,7 @@ def write(
         work = staging.folder / "work"
         work.mkdir()
         spec = read(Context(work, engine.memory_bytes, engine))
+        _rename_reserved(spec)
         recipe = _Recipe(spec, work, copy)
         described = {
             "typed": spec.typed,
@@ -65,6 +68,20 @@ def write(
     return spec.notes
 
 
+def _rename_reserved(spec: GraphSpec) -> None:
+    owners: list[tuple[Any, Any]] = [*spec.nodes.items(), *spec.relations.items()]
+    for owner, of in owners:
+        of_nodes = isinstance(owner, str)
+        for name in [name for name in of.columns if is_reserved(name, of_nodes, spec.typed)]:
+            new = free_name(name, of.columns)
+            of.columns = {new if key == name else key: rows for key, rows in of.columns.items()}
+            names = spec.attributes.get("names", {}).get(owner if of_nodes else "___".join(owner))
+            if names and name in names:
+                names[new] = names.pop(name)
+            whose = f" of {owner!r}" if spec.typed else ""
+            spec.notes.append(f"renamed {name}{whose} to {new}: batches have a {name} of their own")
+
+
 def is_plain(file: FileArray) -> bool:
     """Whether its rows can be read where they are."""
     in_rows = not file.fortran or sum(length > 1 for length in file.shape) <= 1
@@ -74,7 +91,7 @@ def is_plain(file: FileArray) -> bool:
 class _Recipe:
     def __init__(self, spec: GraphSpec, work: Path, copy: bool) -> None:
         self.spec, self.work, self.copy = spec, work, copy
-        self.arrays: list[np.ndarray] = []
+        self.arrays: list[Callable[[int, int], np.ndarray]] = []
 
     def label(self, source: Source, name: str) -> str:
         """The path, unless that is one which an importer made up."""
@@ -175,9 +192,13 @@ class _Recipe:
                 self.spec.notes.append(f"copied {label}: it is big-endian or in Fortran order")
                 refer = False
         else:
-            fortran, refer = source.flags.f_contiguous and not source.flags.c_contiguous, False
-            location = {"memory": len(self.arrays)}
-            self.arrays.append(bytes_of(np.ascontiguousarray(source.T if fortran else source)))
+            fortran, refer, location = False, False, {"memory": len(self.arrays)}
+            if isinstance(source, LiveArray):
+                self.arrays.append(source.span)
+            else:
+                fortran = source.flags.f_contiguous and not source.flags.c_contiguous
+                flat = bytes_of(np.ascontiguousarray(source.T if fortran else source))
+                self.arrays.append(lambda offset, count: flat[offset : offset + count])
         return {
             "label": label,
             "location": location,

@@ -64,7 +64,7 @@ class _Tensor:
                     return FileArray(storage.path, start, self.dtype, self.shape, fortran)
             storage = np.fromfile(storage.path, np.uint8, storage.nbytes, offset=storage.offset)
         strides = [stride * size for stride in self.strides]
-        return np.ndarray(self.shape, self.dtype, storage, self.offset * size, strides)
+        return np.ndarray(self.shape, self.dtype, np.asarray(storage), self.offset * size, strides)
 
 
 def _from_buffer(data: bytes, dtype: _Dtype, shape: Any, order: Any) -> np.ndarray:

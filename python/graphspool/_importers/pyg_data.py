@@ -1,26 +1,29 @@
 """PyG's `Data` and `HeteroData`."""
 
-import mmap
 import sys
-from pathlib import Path
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
-from .._array import Array
-from .._dtypes import is_storable, is_tensor, to_numpy
-from .._errors import InputError
+from .._cutting import shape_of
+from .._dtypes import is_tensor
+from .._errors import InputError, warn
+from .._indexing import Rows
+from .._live import LiveArray, dtype_of, plain
+from .._mappings import file_of
+from .._matrices import KEYS, edge_index_of, matrices_of, node_counts, value_column, values_of
 from .._npy import FileArray
 from .spec import EDGE, NODE, GraphSpec, NodeSpec, RelationName, RelationSpec, Source
 
-TOPOLOGY = ("edge_index", "adj_t", "adj", "num_nodes")
+TOPOLOGY = ("edge_index", *KEYS, "num_nodes")
 
 
 def owners(data: Any) -> dict[str | RelationName, Any]:
     """The storage of each node type and of each relation."""
     pyg = sys.modules.get("torch_geometric.data")
     if pyg is not None and isinstance(data, pyg.HeteroData):
-        edges = {name: of for name, of in data.edge_items() if edges_of(of) is not None}
+        edges = {name: of for name, of in data.edge_items() if has_edges(of)}
         nodes = dict(data.node_items())
         for src, _, dst in edges:
             for name in {src, dst} - set(nodes):
@@ -34,130 +37,174 @@ def owners(data: Any) -> dict[str | RelationName, Any]:
     )
 
 
-def edges_of(storage: Any) -> Any:
-    return next((storage[key] for key in TOPOLOGY[:3] if key in storage), None)
+def has_edges(storage: Any) -> bool:
+    return any(key in storage for key in TOPOLOGY[:3])
 
 
-def count_nodes(storage: Any) -> int | None:
+def _count_nodes(storage: Any) -> int | None:
     """`None` where PyG would have to guess from the edges."""
-    known = ("num_nodes", "x", "feat", "pos", "batch", "node_type", "n_id", "adj_t", "adj")
-    sized = any(key in storage for key in known) or any("node" in key for key in storage)
-    if isinstance(storage.get("x"), Array) and "num_nodes" not in storage:
-        return len(storage["x"])
-    return storage.num_nodes if sized else None
+    known = ("num_nodes", "x", "feat", "pos", "batch", "node_type", "n_id", "tf", *KEYS)
+    is_tensor_like = is_tensor(storage.get("x")) or isinstance(storage.get("x"), np.ndarray)
+    if "num_nodes" not in storage and not is_tensor_like and shape_of(storage.get("x")):
+        return shape_of(storage["x"])[0]
+    if any(key in storage for key in known) or any("node" in key for key in storage):
+        return storage.num_nodes
+    return next((rows for rows in shape_of(storage.get("y"))[:1] if rows > 1), None)
 
 
-def _guess_nodes(storage: Any) -> int:
-    """The nodes of a `Data`, from its labels or its largest id if nothing else tells."""
-    count = count_nodes(storage)
-    if count is None:
-        count = next((rows for rows in np.shape(storage.get("y"))[:1] if rows > 1), None)
-    return int(to_numpy(storage["edge_index"]).max(initial=0)) + 1 if count is None else count
+def source_of(value: Any, label: str) -> FileArray | LiveArray | None:
+    """`None` unless it is an array of numbers. A mapped one is its file, which reads faster."""
+    if hasattr(value, "__array__") and not (
+        is_tensor(value) or isinstance(value, np.ndarray | Rows)
+    ):
+        value = np.asarray(value)
+    if dtype_of(value) is None:
+        return None
+    return file_of(value) or LiveArray.of(plain(value), label)
 
 
 def _edge_index(storage: Any, name: RelationName) -> Source:
+    label = "edge_index" if storage._key is None else f"edge_index of {name!r}"
     if "edge_index" in storage:
-        return source_of(storage["edge_index"])
-    if edges_of(storage) is None:
-        raise InputError("the Data has no edge_index. Set one; it may be empty, shaped [2, 0].")
-    raise InputError(f"{name}: sparse matrices are not supported. Keep the edges as edge_index.")
+        value = storage["edge_index"]
+        value = np.asarray(value) if isinstance(value, list | tuple) else value
+    elif matrices := matrices_of(storage):
+        value = edge_index_of(*next(iter(matrices.items())))
+    elif has_edges(storage):
+        raise InputError(
+            f"{name}: adj_t and adj are sparse matrices, in COO, CSR or CSC. Convert it with "
+            "to_sparse_csr(), or keep the edges as edge_index."
+        )
+    else:
+        value = np.empty((2, 0), np.int64)
+    if (source := source_of(value, label)) is None:
+        raise InputError(f"{label}: is no dense array of numbers. Give one of shape [2, E].")
+    return source
 
 
-def source_of(value: Any) -> Source:
-    """`value` as an array; a memory-mapped one as its file, since touching its pages is slow."""
-    if isinstance(value, Array):
-        return value._file
-    if isinstance(value, np.memmap) and isinstance(value.base, mmap.mmap) and value.mode != "c":
-        fortran = not value.flags.c_contiguous
-        return FileArray(Path(str(value.filename)), value.offset, value.dtype, value.shape, fortran)
-    return to_numpy(value)
+def own_matrices(storage: Any) -> list[str]:
+    """The keys of the sparse matrices that have the edges that are sampled, in their order."""
+    matrices = matrices_of(storage)
+    if len(matrices) + ("edge_index" in storage) < 2:
+        return list(matrices)
+    edges = _edge_index(storage, EDGE)
+    own = [
+        key
+        for key, matrix in matrices.items()
+        if _are_equal(edges, LiveArray.of(edge_index_of(key, matrix), key))
+    ]
+    for key in matrices.keys() - own:
+        warn(f"{key} does not list the edges of edge_index in their order, so it is left out.")
+    return own
 
 
-def _as_column(value: Any) -> Source | None:
-    """`None` for what the engine cannot hold."""
-    if is_tensor(value) and (value.requires_grad or value.device.type != "cpu"):
-        return None
-    try:
-        source = source_of(value) if is_tensor(value) or hasattr(value, "__array__") else None
-    except (TypeError, RuntimeError):  # sparse, quantised, or of a type that numpy lacks
-        return None
-    return source if source is not None and is_storable(source.dtype) else None
-
-
-def columns_of(storage: Any, owner: str | RelationName, count: int) -> dict[str, Source | None]:
-    """The attributes with a value for each node, or for each edge, as PyG tells them apart."""
-    of_nodes = isinstance(owner, str)
-    # A `Data` with as many nodes as edges can tell their attributes apart only by name.
-    by_name = storage._key is None and count == (
-        storage["edge_index"].shape[-1] if of_nodes else _guess_nodes(storage)
+def wrong_length(key: str, owner: str | RelationName, rows: int, count: int) -> InputError:
+    return InputError(
+        f"{key} of {owner!r} has {rows} rows, but there are {count} "
+        f"{'nodes' if isinstance(owner, str) else 'edges'}. Give it one for each, or make a new "
+        "loader if the graph has changed."
     )
-    columns: dict[str, Source | None] = {}
+
+
+def axes_of(
+    storage: Any,
+    owner: str | RelationName,
+    count: int,
+    counts: tuple[int, int] | None,
+    known: Container[str] = (),
+) -> dict[str, int]:
+    """The attributes with a value for each node or edge, as PyG tells them, and along which axis.
+
+    `counts` are the nodes and edges of an untyped graph. `known` were such attributes before.
+    """
+    of_nodes, axes = isinstance(owner, str), {}
     for key, value in storage.items():
-        if key in TOPOLOGY or not (isinstance(value, list | tuple) or hasattr(value, "shape")):
+        if key in TOPOLOGY or not (shape := shape_of(value)):
             continue
-        shape = (len(value),) if isinstance(value, list | tuple) else tuple(value.shape)
         axis = storage._parent().__cat_dim__(key, value, storage) if len(shape) > 1 else 0
-        fits = bool(shape) and isinstance(axis, int) and shape[axis] == count
-        if fits and by_name:
-            fits = of_nodes != ("edge" in key)
-        if fits:
-            columns[key] = _as_column(value) if axis == 0 else None
-        elif key == ("x" if of_nodes else "edge_attr") and shape:
-            what = f"{count} {'nodes' if of_nodes else 'edges'}"
-            raise InputError(f"{key} of {owner!r} has {shape[0]} rows, but there are {what}.")
-    return columns
+        if not isinstance(axis, int):
+            continue
+        rows = shape[axis]
+        # Nodes that were added have no edges here. Added edges would have moved the others' rows.
+        if rows == count or (key in known and of_nodes and rows > count):
+            # A `Data` with as many nodes as edges can tell their attributes apart only by name.
+            by_name = counts is not None and counts[0] == counts[1]
+            if not by_name or of_nodes != ("edge" in key or key == "e_id"):
+                axes[key] = axis % len(shape)
+        elif key in known or key == ("x" if of_nodes else "edge_attr"):
+            raise wrong_length(key, owner, rows, count)
+    return axes
 
 
-def _same_rows(relations: dict[RelationName, RelationSpec]) -> list[list[RelationName]]:
-    """Pairs of relations of which each lists the other's edges, flipped, in the same order."""
-    held = [(name, of.edge_index) for name, of in relations.items()]
-    return [
+def _are_equal(one: Source, other: Source, flipped: bool = False) -> bool:
+    """Of two arrays of edges in memory."""
+    if not (isinstance(one, LiveArray) and isinstance(other, LiveArray)):
+        return False
+    if one.shape != other.shape or one.shape[:-1] != (2,):
+        return False
+    one, other, step = one.T, other.T, 1 << 20
+    return all(
+        np.array_equal(one[at : at + step], other[at : at + step][:, :: -1 if flipped else 1])
+        for at in range(0, len(one), step)
+    )
+
+
+def with_same_rows(spec: GraphSpec) -> GraphSpec:
+    """Records the pairs of relations of which each lists the other's edges, flipped, in order."""
+    held = [(name, of.edge_index) for name, of in spec.relations.items()]
+    if pairs := [
         [name, other]
         for at, (name, edges) in enumerate(held)
         for other, flipped in held[at + 1 :]
         if (name[0], name[2]) == (other[2], other[0])
-        and isinstance(edges, np.ndarray)
-        and isinstance(flipped, np.ndarray)
-        and edges.size > 0
-        and np.array_equal(edges, flipped[::-1])
-    ]
+        and 0 not in edges.shape
+        and _are_equal(edges, flipped, flipped=True)
+    ]:
+        spec.attributes["same_rows"] = pairs
+    return spec
 
 
 def read_topology(data: Any) -> GraphSpec:
     spec = GraphSpec(hasattr(data, "node_items"), {}, {})
     for owner, storage in owners(data).items():
         if isinstance(owner, str):
-            count = count_nodes(storage)
-            if count is None and "y" in storage and hasattr(storage["y"], "shape"):
-                count = next((rows for rows in storage["y"].shape[:1] if rows > 1), None)
+            count = _count_nodes(storage)
+            if count is None and not (spec.typed or has_edges(storage)):
+                raise InputError("the Data has no edges and no x. Set its num_nodes.")
             spec.nodes[owner] = NodeSpec(None if count is None else int(count))
-        else:
-            spec.relations[owner] = RelationSpec(_edge_index(storage, owner))
-    if same_rows := _same_rows(spec.relations):
-        spec.attributes["same_rows"] = same_rows
+            continue
+        spec.relations[owner] = RelationSpec(_edge_index(storage, owner))
+        for key, matrix in matrices_of(storage).items():
+            for name, count in zip(owner[::2], node_counts(key, matrix), strict=True):
+                if spec.nodes[name].count is None:
+                    spec.nodes[name].count = count
     return spec
 
 
 def read(data: Any) -> GraphSpec:
-    spec, storages = read_topology(data), owners(data)
+    spec, storages = with_same_rows(read_topology(data)), owners(data)
+    for name, nodes in spec.nodes.items():
+        nodes.count = storages[name].num_nodes if nodes.count is None else nodes.count
+    sizes: dict[Any, int] = {name: of.count or 0 for name, of in spec.nodes.items()}
+    sizes |= {name: of.edge_index.shape[-1] for name, of in spec.relations.items()}
+    counts = None if spec.typed else (sizes[NODE], sizes[EDGE])
     kept: set[tuple[int, str]] = set()
     for owner, storage in storages.items():
-        target: NodeSpec | RelationSpec
-        if isinstance(owner, str):
-            target = spec.nodes[owner]
-            count = target.count = storage.num_nodes if target.count is None else target.count
-        else:
-            target = spec.relations[owner]
-            count = target.edge_index.shape[-1]
-        for key, source in columns_of(storage, owner, count or 0).items():
-            value = storage[key]
-            if source is None and is_tensor(value) and len(value) == count:
-                source = _as_column(value.detach().cpu())
-            if source is not None:
+        target = spec.nodes[owner] if isinstance(owner, str) else spec.relations[owner]
+        axes = axes_of(storage, owner, sizes[owner], counts)
+        values = {key: storage[key] for key, axis in axes.items() if axis == 0}
+        for key in () if isinstance(owner, str) else own_matrices(storage):
+            values[value_column(key)] = values_of(storage[key])
+        for key, value in values.items():
+            label = f"{key} of {owner!r}" if spec.typed else key
+            if (source := source_of(value, label)) is not None:
                 target.columns[key] = source
                 kept.add((id(storage), key))
     for storage in data.stores:
         left = [key for key in storage if key not in TOPOLOGY and (id(storage), key) not in kept]
         of = "" if storage._key is None else f" of {storage._key!r}"
-        spec.notes += [f"left out {key}{of}: not numbers for each node or edge" for key in left]
+        spec.notes += [
+            f"left out {key}{of}: not a dense array of numbers with a row for each node or edge"
+            for key in left
+        ]
     return spec

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from .._core import Engine
+from .._live import LiveArray
 from .._npy import FileArray
 
-Source = FileArray | np.ndarray
+Source = FileArray | np.ndarray | LiveArray
 RelationName = tuple[str, str, str]
 
 #: The names of the one node type and the one relation of an untyped graph.

@@ -31,7 +31,7 @@ def row_ranges(context: Context, rows: int, row_bytes: int) -> Iterator[tuple[in
 
 
 def read_rows(array: Source, start: int = 0, stop: int | None = None) -> np.ndarray:
-    if isinstance(array, np.ndarray):
+    if not isinstance(array, FileArray):
         return array[start:stop]
     stop = array.shape[0] if stop is None else min(stop, array.shape[0])
     rest, width = array.shape[1:], math.prod(array.shape[1:])
@@ -58,7 +58,7 @@ def flatten_lone(array: Source) -> Source:
     """`[N, 1]` as `[N]`."""
     if array.shape[1:] != (1,):
         return array
-    if isinstance(array, np.ndarray):
+    if not isinstance(array, FileArray):
         return array[:, 0]
     return FileArray(array.path, array.offset, array.dtype, array.shape[:1])
 

@@ -13,11 +13,12 @@ from urllib.parse import quote
 import torch
 
 from .._array import Array
-from .._dtypes import is_tensor, spelling, to_numpy
+from .._dtypes import is_tensor, spelling
 from .._engine import one_of
 from .._errors import ExistsError, InputError, StorageError, unknown
 from .._graph import Graph, as_graph
 from .._importers.spec import NODE
+from .._live import LiveArray
 from .._store import Column
 from .gcn import Degrees
 from .layers import Caller, stages
@@ -108,7 +109,7 @@ def _inputs(graph: Graph, x: Any) -> dict[str, Any]:
         count = graph.num_nodes(kind)
         if isinstance(given, str):
             given = graph.column(given, kind)
-        rows[kind] = to_numpy(given) if is_tensor(given) else given
+        rows[kind] = LiveArray.of(given, "x") if is_tensor(given) else given
         if tuple(getattr(given, "shape", ()))[:1] != (count,):
             raise InputError(f"x= must be a column's name, or an array of {count} {kind} rows.")
     return rows

@@ -4,25 +4,35 @@ import copy
 from typing import Any
 
 import numpy as np
-import torch
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.loader.utils import index_select
 
-from .._batch import TRIPLET_FIELDS, Batch, Fields
+from .._batch import Batch, Fields
+from .._cutting import cut, shape_of
 from .._data_graph import DataGraph
+from .._dtypes import to_numpy
+from .._fields import TARGET_FIELDS, TRIPLET_FIELDS
 from .._graph import Owner
-from .._request import TARGET_FIELDS
+from .._importers.spec import RelationName
+from .._matrices import matrices_of, matrix_like, value_column
 from .._tensors import to_tensor
+
+#: What an earlier batch, given as the graph, says of itself.
+_OF_A_BATCH = ("num_sampled_nodes", "num_sampled_edges")
 
 
 def _converted(value: Any) -> Any:
-    return to_tensor(value) if isinstance(value, np.ndarray) else value
+    is_numbers = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+    return to_tensor(value) if is_numbers else value
 
 
 def _groups(batch: Batch) -> dict[Owner, Fields]:
     named: list[tuple[Owner, Fields]] = [*batch.nodes.items(), *batch.edges.items()]
     groups = {owner: {k: _converted(v) for k, v in fields.items()} for owner, fields in named}
-    triplets = [name for name, fields in batch.edges.items() if "src_index" in fields]
+    triplets = [
+        name
+        for name, fields in batch.edges.items()
+        if "input_id" in fields and "edge_label_index" not in fields
+    ]
     # PyG keeps a triplet's fields with its nodes. Those of several relations would collide there.
     if len(triplets) == 1 and batch.typed:
         (src, _, dst), fields = triplets[0], groups[triplets[0]]
@@ -40,36 +50,48 @@ def to_data(batch: Batch) -> Any:
     return out
 
 
-def to_data_like(batch: Batch, graph: DataGraph, chosen: dict[Owner, list[str]]) -> Any:
+def to_data_like(batch: Batch, graph: DataGraph) -> Any:
     """As `to_data`, keeping the class of the user's object and its other attributes."""
     out, groups = copy.copy(graph._data), _groups(batch)
     stores = {owner: out[owner] if batch.typed else out._store for owner in groups}
     for owner, fields in groups.items():
         store = stores[owner]
-        stale = [*graph._columns.get(owner, []), *graph._others.get(owner, [])]
+        stale = [*graph._columns.get(owner, []), *graph._others.get(owner, []), *_OF_A_BATCH]
         if not isinstance(owner, str) and "input_id" in fields:
             stale += TARGET_FIELDS
         for name in stale:
             store.pop(name, None)
-        if isinstance(owner, str) and "num_nodes" in store:
-            store.num_nodes = len(fields["n_id"])
-        ids = fields.get("n_id" if isinstance(owner, str) else "e_id")
-        for name in graph._others.get(owner, []):
-            is_target = name in TARGET_FIELDS and "input_id" in fields
-            if name in chosen[owner] and not is_target:
-                fields[name] = _slice(graph._owners[owner], name, ids)
+        if isinstance(owner, str):
+            if "num_nodes" in store:
+                store.num_nodes = len(fields["n_id"])
+        elif owner in graph.relations:
+            counts = [len(groups[name]["n_id"]) for name in owner[::2]]
+            _keep_form(store, fields, graph, owner, counts)
     for owner, fields in groups.items():
         stores[owner].update(fields)
     return out
 
 
-def _slice(storage: Any, name: str, ids: Any) -> Any:
-    value = storage[name]
-    if isinstance(value, list | tuple):
-        return [value[at] for at in ids.tolist()]
-    axis = storage._parent().__cat_dim__(name, value, storage)
-    if isinstance(value, torch.Tensor):
-        return torch.index_select(value, axis, ids.to(value.device))
-    if isinstance(value, np.ndarray):
-        return np.take(value, ids.cpu().numpy(), axis)
-    return index_select(value, ids, axis)
+def _keep_form(
+    store: Any, fields: Fields, graph: DataGraph, relation: RelationName, counts: list[int]
+) -> None:
+    """Give the batch its edges as the user keeps them: as `edge_index`, as matrices, or not."""
+    matrices, own, edge_index = matrices_of(store), graph._matrices[relation], fields["edge_index"]
+    for key, matrix in matrices.items():
+        del store[key]
+        if key in own:
+            values = fields.pop(value_column(key), None)
+            store[key] = matrix_like(key, matrix, edge_index, values, counts)
+    if not graph._lacks_edge_index[relation]:
+        return
+    del fields["edge_index"]
+    if own:
+        # Only the order of the matrix's values is left to tell which edge a row belongs to.
+        by_rows = "csc" not in str(getattr(matrices.get(own[0]), "layout", ""))
+        order = np.lexsort(to_numpy(edge_index)[:: 1 if by_rows == (own[0] == "adj_t") else -1])
+        replaced = TARGET_FIELDS if "input_id" in fields else ()
+        for name in fields.keys() & {"e_id", *graph._columns[relation], *graph._others[relation]}:
+            if name not in replaced and name != "input_id":
+                value = fields[name]
+                axis = graph._data.__cat_dim__(name, value, store) % len(shape_of(value))
+                fields[name] = _converted(cut(value, order, axis, name))

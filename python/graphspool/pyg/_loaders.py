@@ -108,7 +108,7 @@ class _Sampling(_Adapter, Loader):
     def _deliver(self, batch: Batch) -> Any:
         if not isinstance(self.graph, DataGraph):
             return self._finish(to_data(batch))
-        data = to_data_like(batch, self.graph, self._request.columns)
+        data = to_data_like(batch, self.graph)
         # The object's other attributes have not been through the engine.
         return self._finish(data if self._sender is None else data.to(self._sender.device()))
 

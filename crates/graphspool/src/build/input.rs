@@ -8,11 +8,13 @@ use serde::Deserialize;
 use crate::Result;
 use crate::error::fail;
 use crate::io::{DataFile, Reader, Span, Stamp};
-use crate::memory::Bytes;
 use crate::store::Dtype;
 
 const CHUNK_BYTES: usize = 2 << 20;
 const ID_CHUNK: usize = 1 << 16;
+
+/// Copies part of an array of the caller's, which may move between one part and the next.
+pub type CopySpan = Box<dyn Fn(Span) -> Result<Vec<u8>> + Send + Sync>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -39,7 +41,7 @@ pub struct Input {
 
 enum Opened<'a> {
     File(Arc<DataFile>, u64),
-    Memory(&'a [u8]),
+    Memory(&'a CopySpan),
 }
 
 impl Input {
@@ -51,7 +53,7 @@ impl Input {
     pub fn read(
         &self,
         reader: &mut Reader,
-        arrays: &[Bytes],
+        arrays: &[CopySpan],
         mut sink: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<Option<Stamp>> {
         let io = reader.io().clone();
@@ -106,11 +108,7 @@ impl Input {
                 let spans = spans.map(|span| Span { offset: start + span.offset, ..span });
                 reader.read(file, spans, |_, bytes| take(bytes))?;
             }
-            Opened::Memory(bytes) => {
-                spans
-                    .map(|span| &bytes[span.offset as usize..][..span.bytes])
-                    .try_for_each(take)?;
-            }
+            Opened::Memory(copy) => spans.map(copy).try_for_each(|bytes| take(&bytes?))?,
         }
         if stamp()? != before {
             fail!(Damaged, "{}: changed while it was being read. Import it again.", self.label);
@@ -133,7 +131,7 @@ impl Input {
     pub fn read_ids(
         &self,
         reader: &mut Reader,
-        arrays: &[Bytes],
+        arrays: &[CopySpan],
         limits: &[(u64, String)],
         mut sink: impl FnMut(&[u64]) -> Result<()>,
     ) -> Result<()> {

@@ -14,14 +14,13 @@ use serde::Deserialize;
 
 pub use derive::derive;
 pub use ids::{IdMapper, Role};
-pub use input::{Input, Location};
+pub use input::{CopySpan, Input, Location};
 pub use visible::{EdgeFilter, HeldOut, Visible};
 
 use crate::Result;
 use crate::error::{fail, show_bytes};
 use crate::io::folder::{self, Staging, Volume};
 use crate::io::{Extent, Io, Reader};
-use crate::memory::Bytes;
 use crate::store::{
     ArrayEntry, ArrayWriter, Arrays, Dtype, FileEntry, Manifest, NodeType, Relation, Store,
     unique_id,
@@ -80,14 +79,14 @@ impl RelationRecipe {
 struct Builder<'a> {
     io: &'a Io,
     folder: &'a Path,
-    arrays: &'a [Bytes],
+    arrays: &'a [CopySpan],
     reader: Reader,
     sort_bytes: u64,
     threads: usize,
 }
 
 /// Writes the store and publishes it. `arrays` are what `Location::Memory` refers to.
-pub fn import(io: &Io, recipe: &Recipe, arrays: &[Bytes], staging: Staging) -> Result<()> {
+pub fn import(io: &Io, recipe: &Recipe, arrays: &[CopySpan], staging: Staging) -> Result<()> {
     if recipe.memory_bytes < LEAST_BYTES {
         let (given, least) = (show_bytes(recipe.memory_bytes), show_bytes(LEAST_BYTES));
         fail!(Budget, "a memory budget of {given} is too small to import. Give at least {least}.");

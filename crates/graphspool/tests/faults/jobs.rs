@@ -7,7 +7,6 @@ use std::time::Duration;
 use graphspool::io::folder::Staging;
 use graphspool::io::{Disk, Io, Reader};
 use graphspool::loader::{Engine, Epoch, Loader, Next, Pass, Replay};
-use graphspool::memory::Bytes;
 use graphspool::random::Random;
 use graphspool::sample::{Array, Graph, Lookup, Space};
 use graphspool::spool::Spool;
@@ -55,7 +54,10 @@ impl Shape {
             "relations": [{"src": 0, "name": "", "dst": 0, "symmetric": false, "reverse": null,
                 "ends": input(0, "int64", [self.edges, 2]), "columns": {}, "splits": {}}],
         });
-        let arrays = arrays.map(|bytes| Bytes::new(Arc::new(bytes.to_vec())));
+        let arrays = arrays.map(|bytes| -> build::CopySpan {
+            let bytes = bytes.to_vec();
+            Box::new(move |span| Ok(bytes[span.offset as usize..][..span.bytes].to_vec()))
+        });
         build::import(&Io::new(disk), &typed(recipe), &arrays, Staging::begin(store, false)?)
     }
 
