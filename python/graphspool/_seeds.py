@@ -147,6 +147,8 @@ def _links(graph: Graph, name: Any, choice: Any, label: str) -> Seeds:
     if array is None or array.ndim != 2:
         return _select(graph, graph._relation(name), choice if array is None else array, label)
     # A relation that is only predicted need not be in the graph.
+    if _is_names(name) and len(name) == 2 and tuple(name) not in (r[::2] for r in graph.relations):
+        name = (name[0], "to", name[1])
     is_new = _is_names(name) and len(name) == 3 and {name[0], name[2]} <= set(graph.node_types)
     of: RelationName = (name[0], name[1], name[2]) if is_new else graph._relation(name)
     if array.shape[0] != 2:
