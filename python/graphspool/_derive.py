@@ -7,6 +7,7 @@ from . import _core
 from ._dtypes import spelling
 from ._engine import PathLike, Settings, absolute, one_of
 from ._errors import InputError, unknown
+from ._fields import is_reserved
 from ._graph import Graph, Owner, open_with
 from ._sizes import Size
 
@@ -83,6 +84,8 @@ def derive(
     if name is None:
         suffix = dtype if operation == "cast" else operation
         name = f"{column}_{suffix}" if column in graph.columns(owner) else column
+    if is_reserved(name, isinstance(owner, str), graph.typed):
+        raise InputError(f"batches have a {name} of their own. Give the column another name.")
     if isinstance(owner, str):
         place, key = {"nodes": graph.node_types.index(owner)}, owner
     else:
