@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from training import CLASSES, arrays, refusal, result, store, typed_arrays
 
 import graphspool
@@ -147,3 +148,9 @@ def test_rows_go_under_the_ids_of_the_tables(tmp_path):
     result("predict", "graph.gs", "out.parquet")
     table = parquet.read_table("out.parquet").to_pydict()
     assert dict(zip(*table.values(), strict=True)) == {name: int(name[1:]) % 2 for name in names}
+
+
+def test_a_checkpoint_from_a_later_release_says_to_upgrade(tmp_path):
+    torch.save({"graphspool": {"version": 2, "model": "another shape"}}, tmp_path / "best.ckpt")
+    message = refusal("predict", store(tmp_path, arrays()), tmp_path / "out.npy", "--run", tmp_path)
+    assert "has version 2" in message and "Upgrade graphspool" in message

@@ -1,6 +1,7 @@
 """A run's folder, and the checkpoints in it."""
 
 import itertools
+import operator
 import pickle
 import re
 import zipfile
@@ -10,7 +11,8 @@ from typing import Any
 
 import torch
 
-from .._errors import DamagedError, ExistsError, InputError, MissingError
+from .._errors import BudgetError, DamagedError, ExistsError, InputError, MissingError
+from .._exhaustion import explained
 from .._tensors import check_safe_to_load
 from .settings import Settings
 from .task import Task
@@ -21,8 +23,9 @@ BEST = "best.ckpt"
 LAST = "last.ckpt"
 RESULT = "result.json"
 RUNS = Path("runs")
-#: Of what a checkpoint has under "graphspool".
+#: Of what a checkpoint has under "graphspool": the one that is written, and the oldest one read.
 VERSION = 1
+OLDEST_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -74,10 +77,14 @@ def load(path: Path, name: str) -> Saved:
         with zipfile.ZipFile(path) as archive:  # torch does not check the checksums that it wrote
             if archive.testzip() is not None:
                 raise ValueError("wrong checksum")
-        whole = torch.load(path, map_location="cpu", weights_only=True)
+        with explained(path, ""):  # or too little memory would pass for damage
+            whole = torch.load(path, map_location="cpu", weights_only=True)
         own, epoch = whole["graphspool"], whole["epoch"] + 1 if "epoch" in whole else None
-        if own["version"] == VERSION:
+        version = operator.index(own["version"])
+        if OLDEST_VERSION <= version <= VERSION:
             return Saved(path, Task(**own["task"]), Settings(**own["settings"]), own["best"], epoch)
+    except BudgetError:
+        raise
     except (
         zipfile.BadZipFile,
         pickle.PickleError,
@@ -89,9 +96,14 @@ def load(path: Path, name: str) -> Saved:
         raise DamagedError(
             f"{path}: damaged, or not a checkpoint of `graphspool train`. Use another."
         ) from None
+    known = (
+        f"versions {OLDEST_VERSION} to {VERSION}"
+        if VERSION > OLDEST_VERSION
+        else f"version {VERSION}"
+    )
+    remedy = "Upgrade graphspool" if version > VERSION else "Use the release that saved it"
     raise InputError(
-        f"{path}: has version {own['version']!r}, and this release reads version {VERSION}. Use "
-        "the release that saved it."
+        f"{path}: has version {version}, and this release reads checkpoints of {known}. {remedy}."
     )
 
 
