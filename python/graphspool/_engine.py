@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from . import _core
-from ._errors import InputError, unknown
+from ._errors import BudgetError, InputError, unknown
+from ._exhaustion import memory_remedy
 from ._sizes import Size, parse_size
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
+#: Where a `ulimit` cuts the budget to less, even threads' stacks and small lists may not fit.
+_LEAST_CAPPED_BYTES = 20 << 20
 
 
 def whole_number(value: Any, name: str, least: int, most: int = 2**62) -> int:
@@ -80,7 +83,11 @@ class Settings:
         )
 
     def engine(self) -> _core.Engine:
-        return _core.Engine(json.dumps(asdict(self)))
+        engine = _core.Engine(json.dumps(asdict(self)))
+        wanted = _LEAST_CAPPED_BYTES if self.memory_bytes is None else self.memory_bytes
+        if engine.memory_bytes < min(wanted, _LEAST_CAPPED_BYTES):
+            raise BudgetError(f"there is too little memory left to work in. {memory_remedy()}")
+        return engine
 
 
 def absolute(path: PathLike) -> Path:

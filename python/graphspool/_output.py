@@ -1,33 +1,48 @@
 """Files that appear whole or not at all."""
 
+import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from ._errors import Error, StorageError
+from ._errors import Error
+from ._exhaustion import storage_error
+
+
+class _File(io.FileIO):
+    """Keeps the cause of a failed write, which torch and pyarrow replace with their own."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            self.failure = error
+            raise
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once the block has ended well."""
     partial = path.with_name(f".{path.name}.partial")
+    raw = None
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with io.BufferedWriter(raw := _File(partial, "w")) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    except OSError as error:
-        if isinstance(error, Error):
+    except Exception as error:
+        cause = (raw and raw.failure) or error
+        if isinstance(cause, Error) or not isinstance(cause, OSError):
             raise
-        raise StorageError(
-            f"{path}: cannot write it: {error.strerror or error}. Check the path and the disk."
-        ) from None
+        raise storage_error(path, "write it", cause) from None
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -46,6 +61,8 @@ def npy_rows(
         assert rows.shape[1:] == shape[1:]
         file.write(np.ascontiguousarray(rows, dtype).reshape(-1).view(np.uint8).data)
         written += len(rows)
+        if written == shape[0]:
+            file.flush()  # so that it fails before a file that goes with it is published
 
     with replacing(path) as file:
         np.lib.format.write_array_header_1_0(file, header)

@@ -3,21 +3,28 @@
 import argparse
 import functools
 import io
-import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from .._core import __version__
 from .._errors import Error
+from .._exhaustion import explained
 from . import clean, derive, doctor, import_, info, predict, spool, train, verify
+from .stdout import checked_stdout
 
 COMMANDS = (import_, derive, info, verify, train, predict, spool, doctor, clean)
 
 
+def _say(text: str) -> None:
+    with suppress(OSError):  # stderr may be on the disk that is full
+        print(f"graphspool: {text}", file=sys.stderr)
+
+
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"graphspool: warning: {message}", file=sys.stderr)
+    _say(f"warning: {message}")
 
 
 def _join_fanouts(words: Sequence[str]) -> list[str]:
@@ -49,20 +56,20 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = make_parser().parse_args(_join_fanouts(sys.argv[1:] if argv is None else argv))
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
         # A column's name may have letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), checked_stdout():
             warnings.showwarning = _show_warning
-            return args.run(args) or 0
+            args = make_parser().parse_args(_join_fanouts(sys.argv[1:] if argv is None else argv))
+            with explained(getattr(args, "store", None) or getattr(args, "path", "scratch")):
+                return args.run(args) or 0
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (Error, OSError, ModuleNotFoundError) as error:
-        print(f"graphspool: error: {error}", file=sys.stderr)
+        _say(f"error: {error}")
         return 1
     except KeyboardInterrupt:
-        print("graphspool: interrupted", file=sys.stderr)
+        _say("interrupted")
         return 130

@@ -7,9 +7,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from .._exhaustion import explained
 from .._training.features import prepare
 from .._training.settings import MODELS, PRESETS, Settings
-from .._training.startup import explained_memory, load_frameworks
+from .._training.startup import load_frameworks
 from .common import COUNT, add_json, add_resources, fanout, names, number, open_store
 
 _RATE = number(float, 0, math.inf, "that is 0 or more")
@@ -63,8 +64,9 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    graph = open_store(args)
+    open_store(args)  # a wrong path is refused before the wait
     load_frameworks()
+    graph = open_store(args)  # under `ulimit -v`, its budget comes from what PyTorch has left
     from .._training import fit
 
     given = {field.name: getattr(args, field.name, None) for field in fields(Settings)}
@@ -87,7 +89,7 @@ def run(args: argparse.Namespace) -> None:
         model = args.model or PRESETS[args.preset].model
         if prepare(graph, args.store, model, args.memory):
             graph = open_store(args)
-    with explained_memory("Lower --hidden, a batch size, or a fan-out."):
+    with explained(args.out or "the run", "Lower --hidden, a batch size, or a fan-out."):
         result = fit.fit(graph, request, saved)
     if result is not None:
         print(json.dumps(result) if args.json else _summary(result))

@@ -1,6 +1,5 @@
 """Checking a `GraphSpec`, and having the engine write it as a store."""
 
-import errno
 import json
 from collections import Counter
 from collections.abc import Callable
@@ -13,7 +12,8 @@ from .. import _core
 from .._array import Array
 from .._dtypes import dtype_name
 from .._engine import PathLike, Settings, absolute
-from .._errors import BudgetError, Error, InputError, StorageError
+from .._errors import BudgetError, Error, InputError
+from .._exhaustion import explained, memory_remedy, storage_error
 from .._fields import free_name, is_reserved
 from .._indexing import bytes_of
 from .._limits import check_row
@@ -37,32 +37,31 @@ def write(
     engine = Settings.of(memory).engine()
     if engine.memory_bytes < LEAST_BYTES:
         given, least = show_size(engine.memory_bytes), f"{LEAST_BYTES >> 20}MiB"
-        raise BudgetError(
-            f"a memory budget of {given} is too small to import. Give at least {least}."
-        )
+        remedy = f"Give at least {least}. {memory_remedy()}".strip()
+        raise BudgetError(f"a memory budget of {given} is too small to import. {remedy}")
     staging = _core.Import(absolute(store))
     try:
-        work = staging.folder / "work"
-        work.mkdir()
-        spec = read(Context(work, engine.memory_bytes, engine))
-        _rename_reserved(spec)
-        recipe = _Recipe(spec, work, copy)
-        described = {
-            "typed": spec.typed,
-            "nodes": [recipe.node_type(name) for name in spec.nodes],
-            "relations": [recipe.relation(name, undirected) for name in spec.relations],
-            "attributes": spec.attributes,
-            "memory_bytes": engine.memory_bytes,
-            "threads": engine.threads,
-        }
-        staging.build(engine, json.dumps(described), recipe.arrays)
+        with explained(store):
+            work = staging.folder / "work"
+            work.mkdir()
+            spec = read(Context(work, engine.memory_bytes, engine))
+            _rename_reserved(spec)
+            # Under `ulimit -v`, the libraries that the reader loaded have taken their share.
+            engine = Settings.of(memory).engine()
+            recipe = _Recipe(spec, work, copy)
+            described = {
+                "typed": spec.typed,
+                "nodes": [recipe.node_type(name) for name in spec.nodes],
+                "relations": [recipe.relation(name, undirected) for name in spec.relations],
+                "attributes": spec.attributes,
+                "memory_bytes": engine.memory_bytes,
+                "threads": engine.threads,
+            }
+            staging.build(engine, json.dumps(described), recipe.arrays)
     except OSError as error:
         if isinstance(error, Error):
             raise
-        remedy = "Free some space" if error.errno == errno.ENOSPC else "Check the path and its disk"
-        raise StorageError(
-            f"{error.filename or store}: {error.strerror or error}. {remedy}."
-        ) from None
+        raise storage_error(error.filename or store, "import it", error) from None
     finally:
         staging.close()
     return spec.notes

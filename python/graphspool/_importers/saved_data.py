@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import DamagedError, InputError
+from .._libraries import check_room
 from . import pyg_data
 from .pickles import refusal
 from .spec import GraphSpec
@@ -14,6 +15,7 @@ from .spec import GraphSpec
 
 def read(path: Path) -> GraphSpec:
     """The tensors are mapped, and the pickle may name only PyG's containers."""
+    check_room("torch")
     try:
         import torch
         from torch_geometric.data import Data, HeteroData, data, storage

@@ -1,5 +1,7 @@
 """Arrays that an importer writes to its work folder, and reads back, a piece at a time."""
 
+import dataclasses
+import importlib
 import math
 import os
 import tempfile
@@ -9,9 +11,27 @@ from typing import Any
 
 import numpy as np
 
+from .._engine import Settings
 from .._errors import DamagedError
+from .._exhaustion import memory_limit
+from .._libraries import check_room
 from .._npy import FileArray
 from .spec import Context, Source
+
+_ARROW = ("pyarrow.compute", "pyarrow.csv", "pyarrow.parquet")
+
+
+def with_arrow_loaded(context: Context) -> Context:
+    """Under `ulimit -v` or `-d`, the budget must come from what Arrow leaves."""
+    if memory_limit() is None:
+        return context
+    # Arrow's own allocator would set a gigabyte of address space aside.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    check_room(*_ARROW)
+    for name in _ARROW:
+        importlib.import_module(name)
+    engine = Settings.of(context.memory_bytes).engine()
+    return dataclasses.replace(context, memory_bytes=engine.memory_bytes, engine=engine)
 
 
 def new_path(context: Context, suffix: str = ".bin") -> Path:

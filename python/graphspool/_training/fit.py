@@ -24,6 +24,7 @@ from ..lightning import DataModule
 from . import runs, settings, task
 from .batches import loader_arguments
 from .callbacks import AtomicCheckpoints, Checkpoints, Report
+from .csv_log import AtomicCsvLogger
 from .labels import Labelled, read_splits
 from .module import Classifier
 
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from .. import Graph
 
 _LOGGERS = {
-    "csv": loggers.CSVLogger,
+    "csv": AtomicCsvLogger,
     "tensorboard": loggers.TensorBoardLogger,
     "wandb": loggers.WandbLogger,
 }

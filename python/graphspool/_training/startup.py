@@ -7,10 +7,10 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from .._errors import BudgetError, Error
+from .._errors import Error
+from .._exhaustion import explained
+from .._libraries import check_room
 
 #: Advice to the author of a training script, who here is not the user.
 _NOT_FOR_USERS = (
@@ -23,17 +23,6 @@ _NOT_FOR_USERS = (
 )
 
 
-@contextmanager
-def explained_memory(remedy: str) -> Iterator[None]:
-    """Turn torch's failure to allocate, on a CPU or a GPU, into a message."""
-    try:
-        yield
-    except RuntimeError as error:
-        if not any(text in str(error) for text in ("out of memory", "can't allocate memory")):
-            raise
-        raise BudgetError(f"the model ran out of memory. {remedy}") from None
-
-
 def load_frameworks(lightning: bool = True) -> None:
     """Import them, which takes seconds, or say what to install."""
     if "torch_geometric" not in sys.modules and os.environ.get("LOCAL_RANK", "0") == "0":
@@ -42,9 +31,12 @@ def load_frameworks(lightning: bool = True) -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     for message in _NOT_FOR_USERS:
         warnings.filterwarnings("ignore", message)
+    names = ["torch", "torch_geometric", *["lightning"] * lightning]
+    check_room(*names)
     try:
-        for name in ["torch", "torch_geometric", *["lightning"] * lightning]:
-            importlib.import_module(name)
+        for name in names:
+            with explained(f"loading {name}", ""):
+                importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise Error(f"this needs {error.name}: pip install 'graphspool[train]'") from None
     for name in ("lightning.pytorch", "lightning.fabric"):

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..._errors import InputError, unknown
 from ..spec import Context, GraphSpec
+from ..work import with_arrow_loaded
 from .schema import Reading
 
 _READING = [field.name for field in dataclasses.fields(Reading)]
@@ -26,6 +27,7 @@ def tables_under(folder: Path) -> Iterator[Path]:
 def read(source: Path, context: Context, options: dict[str, Any]) -> GraphSpec:
     """A TOML description, or else a lone edge table: a file, a folder of files or a glob."""
     try:
+        context = with_arrow_loaded(context)
         from .assemble import assemble
         from .lone import infer_schema
         from .toml import UNKNOWN_CHOICES, read_schema
