@@ -1,14 +1,17 @@
 """`derive`: a new column of a store, computed from one that it has."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from . import _core
 from ._dtypes import spelling
 from ._engine import PathLike, Settings, absolute, one_of
 from ._errors import InputError, unknown
+from ._exhaustion import explained
 from ._fields import is_reserved
 from ._graph import Graph, Owner, open_with
+from ._hiding import held_out_of_job
 from ._sizes import Size
 
 OPERATIONS = ("mean", "sum", "standard", "minmax", "cast")
@@ -27,6 +30,7 @@ def derive(
     name: str | None = None,
     overwrite: bool = False,
     memory: Size | None = None,
+    held_out: Iterable[str] | None = None,
 ) -> dict[str, Any]:
     """Add a column to the store at `store`, whole or not at all. Open the store again to see it.
 
@@ -43,10 +47,13 @@ def derive(
         name: by default `column` if that is free, or else `column` and the operation or dtype.
         overwrite: allow `name` to be that of an existing column.
         memory: the budget. By default half of the machine's memory.
+        held_out: for "mean" and "sum", the edge splits to leave out, as a loader would. By default
+            none, with a warning if "val" or "test" would have been; `[]` gives no warning.
     """
     one_of(operation, "operation", OPERATIONS)
     gathers, scales = operation in ("mean", "sum"), operation in ("standard", "minmax")
-    for option, value, fits in (("over", over, gathers), ("fit", fit, scales)):
+    options = [("over", over, gathers), ("held_out", held_out, gathers), ("fit", fit, scales)]
+    for option, value, fits in options:
         if value is not None and not fits:
             raise InputError(f"{operation} takes no {option}. Leave it out.")
     if operation == "cast" and dtype is None:
@@ -62,10 +69,14 @@ def derive(
         owner = graph._node_type(of)
         relation, incoming = _relation_to(graph, owner, over, column)
         source = graph.column(column, graph.relations[relation][0 if incoming else 2])
-        job = {
-            "neighbours": {"relation": relation, "incoming": incoming, "mean": operation == "mean"}
-        }
-        record["over"] = graph.relations[relation]
+        record["over"] = followed = graph.relations[relation]
+        with explained(store):
+            splits = held_out_of_job(graph, held_out, [followed]).get(followed, [])
+        if splits:
+            record["held_out"] = list(dict.fromkeys(split.name for split in splits))
+        hidden = [{"split": split.rows._source, "of": split.of, "by": split.by} for split in splits]
+        how = {"incoming": incoming, "mean": operation == "mean", "held_out": hidden}
+        job = {"neighbours": {"relation": relation, **how}}
     else:
         owner = graph._owner(of, column, lambda owner: _own_columns(graph, owner))
         source = graph.column(column, owner)

@@ -2,16 +2,17 @@
 
 import weakref
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ._errors import InputError, unknown
+from ._errors import InputError, unknown, warn
 from ._graph import Graph
 from ._importers.spec import RelationName
 from ._progress import bar
 from ._splits import CHUNK, mix
-from ._store import Store
+from ._store import Column, Store
 
 #: A relation's number, and how the engine recognises a link in it.
 Match = tuple[int, str]
@@ -119,3 +120,47 @@ def held_out_splits(
         for name in set(names) - {name for _, name in known}:
             raise unknown("edge split", name, dict.fromkeys(name for _, name in known))
     return [(relation, name) for relation, name in known if name in names]
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """One split's part in hiding the edges of one relation."""
+
+    name: str
+    #: Edge ids of the relation numbered `of`, or a mask over them.
+    rows: Column
+    of: int
+    by: str
+
+
+def held_out_of_job(
+    graph: Graph, names: Iterable[str] | None, followed: list[RelationName]
+) -> dict[RelationName, list[HeldOut]]:
+    """What a job over the whole graph hides in each relation: what a loader does for `names`.
+
+    With None it hides nothing, and warns if a loader might.
+    """
+    hidden: dict[RelationName, list[HeldOut]] = {}
+    for relation, name in held_out_splits(graph, names, {"train"}):
+        of, rows = graph.relations.index(relation), _split_rows(graph, name, relation)
+        # `split_edges` has put each edge's twin in the same split.
+        twins = name not in graph._edge_splits.get(of, {})
+        for at, by in matches(graph, relation, True, twins):
+            if graph.relations[at] in followed and len(rows):
+                hidden.setdefault(graph.relations[at], []).append(HeldOut(name, rows, of, by))
+    if names is None and hidden:
+        leaked = list(dict.fromkeys(split.name for splits in hidden.values() for split in splits))
+        warn(
+            f"this passes messages over the held-out edges of {' and '.join(map(repr, leaked))}, "
+            f"so scores on those will be too good. Hide them with held_out={leaked} (--held-out "
+            f"{','.join(leaked)}), or keep them with held_out=[] (--held-out none)."
+        )
+        return {}
+    return hidden
+
+
+def _split_rows(graph: Graph, name: str, relation: RelationName) -> Column:
+    """A mask stays one, since its ids might not fit in the budget."""
+    if name in graph._split_sources(relation):
+        return graph._split(name, relation)
+    return graph.column(name if name in graph._masks(relation) else f"{name}_mask", relation)

@@ -40,6 +40,15 @@ def names(text: str) -> list[str]:
     return [name for name in map(str.strip, text.split(",")) if name]
 
 
+def add_held_out(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--held-out",
+        type=lambda text: [] if text == "none" else names(text),
+        metavar="A,B",
+        help=f"the edge splits to hide, such as val,test, or none (default: {default})",
+    )
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._derive import OPERATIONS, derive
 from .._graph import open
-from .common import add_json, add_memory, report
+from .common import add_held_out, add_json, add_memory, report
 
 _OPTIONS = {
     "of": ("OWNER", "the node type or the relation that gets the column"),
@@ -30,11 +30,12 @@ def add_parser(subparsers: Any) -> None:
         parser.add_argument(f"--{name}", metavar=metavar, help=text)
     parser.add_argument("--overwrite", action="store_true", help="replace a column of that name")
     add_memory(parser)
+    add_held_out(parser, "none, with a warning")
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    options = {name: getattr(args, name) for name in (*_OPTIONS, "overwrite", "memory")}
+    options = {name: getattr(args, name) for name in (*_OPTIONS, "overwrite", "memory", "held_out")}
     made = derive(args.store, args.operation, args.column, **options)
     graph = open(args.store)
     shape, of = list(graph.column(made["name"], made["of"]).shape), graph._of(made["of"])

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
+from .._exhaustion import explained
 from .._training import outputs
-from .._training.startup import explained_memory, load_frameworks
-from .common import COUNT, add_json, add_resources, fanout, open_store
+from .._training.startup import load_frameworks
+from .common import COUNT, add_held_out, add_json, add_resources, fanout, open_store
 
 
 def add_parser(subparsers: Any) -> None:
@@ -29,6 +30,7 @@ def add_parser(subparsers: Any) -> None:
     add("--fanout", type=fanout, metavar="N,N", help="default: the run's --eval-fanout")
     add("--batch-size", type=COUNT, metavar="N", help="default: the run's --eval-batch-size")
     add("--device", help="such as cpu or cuda:1; default: a GPU if there is one")
+    add_held_out(parser, "as in training; with --exact none, with a warning")
     add_resources(parser)
     add("--overwrite", action="store_true", help="replace OUT if it exists")
     add_json(parser)
@@ -38,8 +40,9 @@ def run(args: argparse.Namespace) -> None:
     if args.exact and (args.fanout or args.batch_size):
         raise InputError("--exact samples nothing. Leave out --fanout and --batch-size.")
     outputs.check(args.out, args.output, args.overwrite)
-    graph = open_store(args)
+    open_store(args)  # a wrong path is refused before the wait
     load_frameworks(lightning=False)
+    graph = open_store(args)  # under `ulimit -v`, its budget comes from what PyTorch has left
     from .._training import predict, runs
 
     saved = runs.load(args.folder or runs.latest(args.store, None, runs.BEST), runs.BEST)
@@ -52,8 +55,9 @@ def run(args: argparse.Namespace) -> None:
         fanout=args.fanout,
         batch_size=args.batch_size,
         device=args.device,
+        held_out=args.held_out,
     )
-    with explained_memory("Lower --batch-size or --fanout, or use --device cpu."):
+    with explained(args.out, "Lower --batch-size or --fanout, or use --device cpu."):
         result = predict.predict(graph, saved, request)
     if args.json:
         print(json.dumps(result))

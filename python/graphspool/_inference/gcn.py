@@ -29,19 +29,20 @@ def normalises_by_degree(module: torch.nn.Module) -> bool:
 
 
 class Degrees:
-    """For each node, the weight of its edges from others and of its loops, and a count of loops."""
+    """For each node, the weights of its edges from others, of its loops and of its last loop.
 
-    def __init__(self, topology: Topology, work: Path, memory_bytes: int) -> None:
-        self.topology, self.work, self.memory_bytes = topology, work, memory_bytes
-        self._known: dict[tuple[Relation, int], Any] = {}
+    The last is NaN where there is no loop.
+    """
+
+    def __init__(self, work: Path, memory_bytes: int) -> None:
+        self.work, self.memory_bytes = work, memory_bytes
+        #: Each keeps its column alive, so that no other gets the same id.
+        self._known: dict[tuple[Topology, Relation, int], tuple[Any, Any]] = {}
 
     def correct(self, conv: Any, caller: Caller, stack: ExitStack) -> None:
         """Until `stack` closes, have `conv` see the degrees of the whole graph."""
         improved = conv.improved
-        settings = {"cached": False, "_cached_edge_index": None, "improved": improved}
-        for name, value in settings.items():
-            stack.callback(setattr, conv, name, getattr(conv, name))
-            setattr(conv, name, value)
+        stack.callback(setattr, conv, "improved", improved)
 
         def hook(conv: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             given = dict(zip(("x", "edge_index", "edge_weight"), args, strict=False)) | kwargs
@@ -59,37 +60,39 @@ class Degrees:
             return {}
         column = None
         if weights is not None:
-            pairs = zip(caller.edge_columns, caller.edge_rows, strict=True)
+            pairs = zip(caller.columns, caller.edge_rows, strict=True)
             same = [by for by, rows in pairs if _is_view(weights, rows.get(relation))]
             if not same:
                 return {}
             column = same[0][relation]
         n_id, targets = caller.piece.n_id[relation[2]], caller.piece.targets[relation[2]]
-        others, loops, count = caller.place(self._of(relation, column)[n_id[targets:]]).T
+        degrees = self._of(caller.piece.topology, relation, column)
+        others, loops, last = caller.place(degrees[n_id[targets:]]).T
+        has_loop = ~last.isnan()
         sources = torch.arange(targets, len(n_id), device=edges.device)
         if weights is None:
             weights = others.new_ones(edges.shape[1])
-            if conv.add_self_loops:  # it replaces a node's loops with one
-                loops = loops.clamp(max=1)
-        looped = sources[count > 0]
+        if conv.add_self_loops:  # it keeps only a node's last loop
+            loops = last
+        looped = sources[has_loop]
         added = [torch.stack([torch.zeros_like(sources), sources]), torch.stack([looped, looped])]
         return {
             "edge_index": torch.cat([edges, *added], dim=1),
-            "edge_weight": torch.cat([weights.flatten(), others, loops[count > 0]]),
+            "edge_weight": torch.cat([weights.flatten(), others, loops[has_loop]]),
         }
 
-    def _of(self, relation: Relation, column: Any) -> Any:
-        key = (relation, id(column))
+    def _of(self, topology: Topology, relation: Relation, column: Any) -> Any:
+        key = (topology, relation, id(column))
         if key not in self._known:
             path = self.work / f"degrees{len(self._known)}.npy"
-            self._write(relation, column, path)
-            self._known[key] = Inputs({"": Array(path)}, self.memory_bytes).arrays[""]
-        return self._known[key]
+            self._write(topology, relation, column, path)
+            self._known[key] = Inputs({"": Array(path)}, self.memory_bytes).arrays[""], column
+        return self._known[key][0]
 
-    def _write(self, relation: Relation, column: Any, path: Path) -> None:
+    def _write(self, topology: Topology, relation: Relation, column: Any, path: Path) -> None:
         kind = relation[2]
-        count = self.topology.counts[kind]
-        csc = self.topology.relations[relation]
+        count = topology.counts[kind]
+        csc = topology.relations[relation]
         alone = Topology({kind: count}, {relation: csc}, with_edge_ids=column is not None)
         with (
             npy_rows(path, np.dtype(np.float32), (count, 3)) as append,
@@ -97,12 +100,14 @@ class Degrees:
         ):
             for piece in alone.pieces(kind, _PIECE_EDGES):
                 (sources, ends), targets = piece.edge_index[relation], piece.targets[kind]
-                weights = (
-                    1.0 if column is None else to_numbers(column[piece.e_id[relation]]).ravel()
-                )
+                weights = np.ones(len(ends))
+                if column is not None:
+                    weights = to_numbers(column[piece.e_id[relation]]).ravel()
                 is_loop = sources == ends
-                parts = (weights * ~is_loop, weights * is_loop, is_loop)
-                append(np.stack([np.bincount(ends, part, targets) for part in parts], axis=1))
+                sums = [np.bincount(ends, weights * of, targets) for of in (~is_loop, is_loop)]
+                last = np.full(targets, np.nan)
+                last[ends[is_loop]] = weights[is_loop]
+                append(np.stack([*sums, last], axis=1))
                 bar.update(targets)
 
 

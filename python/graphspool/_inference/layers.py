@@ -62,11 +62,18 @@ class Caller:
                 self.dtype = next((each.dtype for each in layer.parameters()), self.dtype)
         #: What the layer is being called with, for hooks to look at.
         self.piece: Subgraph
+        self.columns = edge_columns
         self.edge_index: dict[Relation, Tensor] = {}
         self.edge_rows: list[dict[Relation, Tensor]] = []
 
-    def __call__(self, piece: Subgraph, rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The output for the targets, by type."""
+    def __call__(
+        self,
+        piece: Subgraph,
+        rows: dict[str, np.ndarray],
+        columns: list[dict[Relation, Any]] | None = None,
+    ) -> dict[str, np.ndarray]:
+        """The output for the targets, by type. `columns` stand in for the graph's edge columns."""
+        self.columns = self.edge_columns if columns is None else columns
         x = {kind: self.place(part) for kind, part in rows.items()}
         out = {}
         for kind, part in (self._through_edges(piece, x) if self.stage.layer else x).items():
@@ -93,7 +100,7 @@ class Caller:
         self.edge_index = {r: self.place(edges) for r, edges in piece.edge_index.items()}
         self.edge_rows = [
             {relation: self.place(column[piece.e_id[relation]]) for relation, column in by.items()}
-            for by in self.edge_columns
+            for by in self.columns
         ]
         arguments: list[Any] = [x, self.edge_index, *self.edge_rows]
         targets: Any = piece.targets

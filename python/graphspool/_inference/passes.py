@@ -16,12 +16,16 @@ from .gcn import Degrees, normalises_by_degree
 from .layers import Caller
 from .rows import Inputs
 from .subgraphs import Subgraph, Topology
+from .trials import Bounds, Trials
 
 #: A layer is taken to hold this many float32 rows at once for each edge and node of a piece.
 _COPIES = 6
 #: On a CPU, larger tensors miss the caches and get fresh pages from the kernel every time.
 _CPU_TENSOR_BYTES = 12 << 20
 _TRIAL_NODES = 32
+_MOST_CHUNK_BYTES = 4 << 20
+#: What PyG's layers remember of the first graph that they see, and the values that stop it.
+_CACHES = {"cached": False, "_cached_edge_index": None, "_cached_x": None, "_cached_h": None}
 
 
 class Pass:
@@ -48,17 +52,27 @@ class Pass:
                 seen.add(module)
                 stack.callback(setattr, module, "training", module.training)
                 module.training = False
+                for name in _CACHES.keys() & vars(module).keys():
+                    stack.callback(setattr, module, name, getattr(module, name))
+                    setattr(module, name, _CACHES[name])
                 if normalises_by_degree(module):
                     degrees.correct(module, self.caller, stack)
 
         # A function hides its modules until it calls them.
         with torch.nn.modules.module.register_module_forward_pre_hook(adopt):
-            self._try(few)
+            self.width = max(self.width, _widest(list(self._try(few).values())))
+            trials = self._trials()
+            trials.warm_up()
         sample = self._try(few)
         if not sample and drawn:
             raise InputError(f"{self.name} returned no rows for any node type.")
-        self._check(few, sample)
-        self.width = max(self.width, _widest(list(sample.values())))
+        if not (self._agrees_around(few, sample) and trials.agree()):
+            raise InputError(
+                f"{self.name} is random, or depends on more than a node and its incoming edges "
+                "(further hops, its neighbours' degrees, or statistics of the graph), so its "
+                "output would not be exact. Give each hop as a layer of its own, and call eval() "
+                "on the model."
+            )
         return sample
 
     def run(self, sample: dict[str, np.ndarray], paths: dict[str, Path], dtype: Any) -> None:
@@ -85,6 +99,14 @@ class Pass:
         # Even a narrow row has indices beside it.
         return max(1, min(tensor_bytes, limit) // (4 * max(self.width, 16)))
 
+    def _trials(self) -> Trials:
+        def bounds(arrays: dict[Any, Any]) -> dict[Any, Bounds]:
+            chunk_bytes = min(self.memory_bytes // 16, _MOST_CHUNK_BYTES)
+            return {name: Bounds.of(array, chunk_bytes) for name, array in arrays.items()}
+
+        known = bounds(self.x), list(map(bounds, self.caller.edge_columns))
+        return Trials(self.caller, self.topology, known, self._piece_size())
+
     def _some(self, kind: str, candidates: np.ndarray) -> np.ndarray:
         """A few of them that are cheap to compute, those with edges first."""
         ids = np.unique(candidates)
@@ -96,8 +118,8 @@ class Pass:
     def _try(self, piece: Subgraph) -> dict[str, np.ndarray]:
         return self.caller(piece, {kind: rows[piece.n_id[kind]] for kind, rows in self.x.items()})
 
-    def _check(self, few: Subgraph, sample: dict[str, np.ndarray]) -> None:
-        """The output must stay the same when some of the neighbours get their edges too."""
+    def _agrees_around(self, few: Subgraph, sample: dict[str, np.ndarray]) -> bool:
+        """Whether the output stays the same when some of the neighbours get their edges too."""
         own = {kind: ids[: few.targets[kind]] for kind, ids in few.n_id.items()}
         more = {
             kind: np.union1d(own[kind], self._some(kind, ids[few.targets[kind] :]))
@@ -110,12 +132,8 @@ class Pass:
             scale = np.abs(sample[kind][np.isfinite(sample[kind])]).max(initial=0)
             again = rows[np.searchsorted(more[kind], own[kind])]
             if not np.allclose(again, sample[kind], 0, tolerance * scale, equal_nan=True):
-                raise InputError(
-                    f"{self.name} is random, or depends on more than a node and its incoming "
-                    "edges (further hops, its neighbours' degrees, or statistics of the graph), so "
-                    "its output would not be exact. Give each hop as a layer of its own, and call "
-                    "eval() on the model."
-                )
+                return False
+        return True
 
 
 def _widest(arrays: list[Any]) -> int:

@@ -32,13 +32,15 @@ class Subgraph:
     edge_index: dict[Relation, np.ndarray]
     #: Empty unless the topology was asked for them.
     e_id: dict[Relation, np.ndarray]
+    #: What it is a piece of.
+    topology: Topology
 
     @property
     def num_edges(self) -> int:
         return sum(edges.shape[1] for edges in self.edge_index.values())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Topology:
     counts: dict[str, int]
     relations: dict[Relation, Csc]
@@ -91,7 +93,7 @@ class Topology:
             for relation, part in zip(outgoing, np.split(local[where], cuts)[1:], strict=True):
                 edge_index[relation] = np.stack([part, ends[relation]])
         in_order = {relation: edge_index[relation] for relation in self.relations}
-        return Subgraph(n_id, {kind: len(ids) for kind, ids in own.items()}, in_order, e_id)
+        return Subgraph(n_id, {kind: len(ids) for kind, ids in own.items()}, in_order, e_id, self)
 
 
 def _spans(csc: Csc, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,15 +15,16 @@ import torch
 from .._array import Array
 from .._dtypes import is_tensor, spelling
 from .._engine import one_of
-from .._errors import ExistsError, InputError, StorageError, unknown
+from .._errors import ExistsError, InputError, unknown
+from .._exhaustion import explained, storage_error
 from .._graph import Graph, as_graph
 from .._importers.spec import NODE
 from .._live import LiveArray
-from .._store import Column
 from .gcn import Degrees
 from .layers import Caller, stages
 from .passes import Pass
-from .subgraphs import Csc, Relation, Topology
+from .subgraphs import Relation, Topology
+from .topology import stored, without_held_out
 
 
 def layerwise(
@@ -36,6 +37,7 @@ def layerwise(
     relations: Iterable[Relation] | None = None,
     dtype: Any = None,
     device: str | torch.device = "cpu",
+    held_out: Iterable[str] | None = None,
 ) -> Any:
     """What `layers` would give on the whole graph: an `Array`, or a dict of them by node type.
 
@@ -51,25 +53,29 @@ def layerwise(
         relations: The relations to follow, if not all.
         dtype: The type in which outputs are saved, if not their own. float16 halves the disk.
         device: Where the layers are.
+        held_out: The edge splits to leave out, as a loader would. By default none, with a warning
+            if "val" or "test" would have been; `[]` gives no warning.
     """
     graph = as_graph(graph)
     if dtype is not None:
         dtype = one_of(spelling(dtype), "dtype", ["float16", "float32", "float64"])
     steps, rows = stages(layers), _inputs(graph, x)
     names = [edge_columns] if isinstance(edge_columns, str) else list(edge_columns)
-    topology = _topology(graph, relations, rows, with_edge_ids=bool(names))
+    followed = graph.relations if relations is None else list(map(graph._relation, relations))
+    topology = stored(graph, followed, set(rows), edge_ids=bool(names))
     columns = [_edge_column(graph, topology, name) for name in names]
     out, memory_bytes = Path(out), graph._store.core.engine.memory_bytes
     files: dict[str, Path] = {}
 
-    with ExitStack() as cleanup, torch.no_grad():
+    with explained(out), ExitStack() as cleanup, torch.no_grad():
         work = _work_folder(out)
         cleanup.callback(shutil.rmtree, work, ignore_errors=True)
-        degrees = Degrees(topology, work, memory_bytes // 8)
+        topology = without_held_out(graph, topology, held_out, work)
+        degrees = Degrees(work, memory_bytes // 8)
         for number, stage in enumerate(steps, 1):
             caller = Caller(stage, graph.typed, columns, torch.device(device))
-            followed = topology if stage.layer else replace(topology, relations={})
-            step = Pass(f"layer {number}", caller, followed, rows, memory_bytes)
+            seen = topology if stage.layer else replace(topology, relations={})
+            step = Pass(f"layer {number}", caller, seen, rows, memory_bytes)
             with ExitStack() as changes:
                 sample = step.prepare(degrees, changes)
                 files = {kind: _file(number, kind, graph.typed) for kind in sample}
@@ -87,7 +93,7 @@ def _work_folder(out: Path) -> Path:
         out.parent.mkdir(parents=True, exist_ok=True)
         return Path(tempfile.mkdtemp(prefix=f"{out.name}.partial-", dir=out.parent))
     except OSError as error:
-        raise StorageError(f"{out}: cannot make it: {error.strerror}. Check the path.") from None
+        raise storage_error(out, "make it", error) from None
 
 
 def _file(number: int, kind: str, typed: bool) -> Path:
@@ -113,21 +119,6 @@ def _inputs(graph: Graph, x: Any) -> dict[str, Any]:
         if tuple(getattr(given, "shape", ()))[:1] != (count,):
             raise InputError(f"x= must be a column's name, or an array of {count} {kind} rows.")
     return rows
-
-
-def _topology(
-    graph: Graph, relations: Iterable[Relation] | None, rows: dict[str, Any], with_edge_ids: bool
-) -> Topology:
-    followed = graph.relations if relations is None else list(map(graph._relation, relations))
-    kinds = {*rows, *(kind for source, _, target in followed for kind in (source, target))}
-    counts = {kind: graph.num_nodes(kind) for kind in graph.node_types if kind in kinds}
-    return Topology(counts, {name: _csc(graph, name) for name in followed}, with_edge_ids)
-
-
-def _csc(graph: Graph, relation: Relation) -> Csc:
-    entry = graph._store.manifest["relations"][graph.relations.index(relation)]
-    arrays = [entry[name] for name in ("offsets", "sources", "edge_ids")]
-    return Csc(*(of and Column(graph._store, of, f"the topology of {relation}") for of in arrays))
 
 
 def _edge_column(graph: Graph, topology: Topology, name: str) -> dict[Relation, Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import graphspool
 
 from .._errors import InputError
+from .._hiding import held_out_splits
 from .settings import RELATIONAL
 from .task import FEATURE_NAMES
 
@@ -23,6 +24,8 @@ def prepare(graph: graphspool.Graph, store: Path, model: str, memory: str | None
         )
     if model not in RELATIONAL or _next_step(graph) is None:
         return False
+    # The features must not know of the edges that training hides.
+    hidden = {name for _, name in held_out_splits(graph, None, {None})}
     # Ranks and jobs that start together must derive each column once.
     lock = os.open(store.resolve().parent, os.O_RDONLY)
     try:
@@ -36,7 +39,9 @@ def prepare(graph: graphspool.Graph, store: Path, model: str, memory: str | None
             print(
                 f"Deriving each {target}'s {column}: the mean over its {source}s.", file=sys.stderr
             )
-            graphspool.derive(store, "mean", column, of=target, over=step[0], memory=memory)
+            graphspool.derive(
+                store, "mean", column, of=target, over=step[0], memory=memory, held_out=hidden
+            )
     finally:
         os.close(lock)
     return True

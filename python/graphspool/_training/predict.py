@@ -43,6 +43,7 @@ class Request:
     fanout: tuple[int, ...] | None
     batch_size: int | None
     device: str | None
+    held_out: list[str] | None
 
 
 def predict(graph: Graph, saved: Saved, request: Request) -> dict[str, Any]:
@@ -63,7 +64,7 @@ def predict(graph: Graph, saved: Saved, request: Request) -> dict[str, Any]:
     network.load_state_dict(saved.best["weights"])
     network.to(device).eval()
     if request.exact:
-        embeddings = _exact(graph, task, network, ids, request.out.parent, device)
+        embeddings = _exact(graph, task, network, ids, request, device)
     else:
         embeddings = _sampled(graph, saved, network, ids, request, device)
 
@@ -132,15 +133,21 @@ def _sampled(
     arguments = loader_arguments(graph, saved.task, settings, ids, training=False)
     if request.batch_size:
         arguments["batch_size"] = request.batch_size
-    for batch in NeighborLoader(graph, epochs=1, **arguments):
+    for batch in NeighborLoader(graph, epochs=1, held_out=request.held_out, **arguments):
         yield network.embed(*inputs(batch.to(device), saved.task))
 
 
 def _exact(
-    graph: Graph, task: Task, network: Network, ids: np.ndarray, beside: Path, device: torch.device
+    graph: Graph,
+    task: Task,
+    network: Network,
+    ids: np.ndarray,
+    request: Request,
+    device: torch.device,
 ) -> Iterator[Tensor]:
     x = {kind: _Features(graph, task, kind) for kind in task.features}
     steps = [_Step(network, layer, task, graph.typed) for layer in network.layers]
+    beside = request.out.parent
     beside.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".layers-", dir=beside) as work:
         last = layerwise(
@@ -150,6 +157,7 @@ def _exact(
             x=x if graph.typed else x[task.node_type],
             relations=task.relations if graph.typed else None,
             device=device,
+            held_out=request.held_out if task.relations else [],
         )
         rows = last[task.node_type] if graph.typed else last
         for start in range(0, len(ids), _CHUNK_ROWS):
