@@ -17,8 +17,8 @@ def _crc_table():
 TABLE = _crc_table()
 
 
-def crc32c(data):
-    crc = 0xFFFFFFFF
+def crc32c(data, seed=0):
+    crc = seed ^ 0xFFFFFFFF
     for byte in data:
         crc = (crc >> 8) ^ TABLE[(crc ^ byte) & 255]
     return f"{crc ^ 0xFFFFFFFF:08x}"
@@ -28,16 +28,17 @@ def checksums(data):
     return "".join(crc32c(data[at : at + BLOCK_BYTES]) for at in range(0, len(data), BLOCK_BYTES))
 
 
-def envelope(kind, content):
-    crc = crc32c(f"{kind} 1 {content}".encode())
-    return f'{{"format": "{kind}", "version": 1, "crc32c": "{crc}", "content": {content}}}\n'
+def envelope(kind, content, version=1):
+    crc = crc32c(f"{kind} {version} {content}".encode())
+    head = f'"format": "{kind}", "version": {version}, "crc32c": "{crc}"'
+    return f'{{{head}, "content": {content}}}\n'
 
 
 def read_manifest(folder):
     """Its format and its content, once the checksum is seen to match."""
     text = (folder / "manifest.json").read_text("utf-8")
     whole = json.loads(text)
-    assert text == envelope(whole["format"], text.split('"content": ', 1)[1][:-2])
+    assert text == envelope(whole["format"], text.split('"content": ', 1)[1][:-2], whole["version"])
     return whole["format"], whole["content"]
 
 

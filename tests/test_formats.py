@@ -12,15 +12,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from fixtures.write import ARRAYS, FILMS, MODELS, SPOOLS, STATES, USERS, loader_for
+from fixtures.write import ARRAYS, FILMS, MODELS, SPOOLS, STATES, UNITS, USERS, loader_for
 from graphs import epochs_of
-from manifests import checksums, read_manifest
+from manifests import checksums, crc32c, read_manifest
 from training import refusal, result
 
 import graphspool
 
 V1 = Path(__file__).parent / "fixtures" / "v1"
-STORES = ["store", "plain", "flipped", "tables"]
+V2 = V1.with_name("v2")
+STORES = [V1 / "store", V1 / "plain", V1 / "flipped", V1 / "tables", V2 / "units"]
 #: By their codes in a record. numpy has no bfloat16.
 TYPES = ["?", "<i1", "<i2", "<i4", "<i8", "<u1", "<u2", "<u4", "<u8", "<f2", "<u2", "<f4", "<f8"]
 
@@ -115,14 +116,28 @@ def assert_same(found, expected):
         np.testing.assert_array_equal(found[name], expected[name], str(name), strict=True)
 
 
-@pytest.mark.parametrize("name", [*STORES, *SPOOLS])
-def test_old_files_verify(name):
-    assert result("verify", V1 / name)["ok"]
+@pytest.mark.parametrize(
+    "folder", [*STORES, *(V1 / name for name in SPOOLS)], ids=lambda of: of.name
+)
+def test_old_files_verify(folder):
+    assert result("verify", folder)["ok"]
 
 
-@pytest.mark.parametrize("name", STORES)
-def test_a_store_is_as_described(name):
-    folder, graph = V1 / name, graphspool.open(V1 / name)
+@pytest.mark.parametrize(("name", "unit_bytes"), [("x", 520), ("narrow", 512)])
+def test_unit_checksums_are_as_described(name, unit_bytes):
+    folder = V2 / "units"
+    array = read_manifest(folder)[1]["nodes"][0]["columns"][name]
+    data, units = UNITS[name].tobytes(), array["units"]
+    assert (units["bytes"], units["lead"]) == (unit_bytes, 0)
+    parts = [data[at : at + unit_bytes] for at in range(0, len(data), unit_bytes)]
+    expected = [int(crc32c(part, units["seed"]), 16) for part in parts]
+    assert whole(folder, units["crc32c"]).tolist() == expected
+    assert np.array_equal(graphspool.open(folder).column(name)[[39, 3]], UNITS[name][[39, 3]])
+
+
+@pytest.mark.parametrize("folder", STORES, ids=lambda of: of.name)
+def test_a_store_is_as_described(folder):
+    graph = graphspool.open(folder)
     kind, store = read_manifest(folder)
     types = [of["name"] for of in store["nodes"]]
     relations = [(types[of["src"]], of["name"], types[of["dst"]]) for of in store["relations"]]

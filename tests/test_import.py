@@ -203,7 +203,7 @@ def test_a_damaged_store_never_gives_a_batch(tmp_path, pattern):
 def test_no_copy_notices_a_change_and_forgives_a_touch(tmp_path):
     arrays = random_arrays()
     store, features = make_store(tmp_path, arrays, copy=False), tmp_path / "source/x.npy"
-    assert sum(path.stat().st_size for path in store.glob("*column*")) == 0
+    assert sum(path.stat().st_size for path in store.glob("*column*.bin")) == 0
     os.utime(features, (1, 1))
     assert_holds(shutil.copytree(store, tmp_path / "moved", copy_function=shutil.copy), arrays)
 

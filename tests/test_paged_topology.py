@@ -121,7 +121,7 @@ def test_damaged_edges_on_disk_are_refused(tmp_path):
     flip_bit(sources, 403)
     # As a disk would damage it, with no sign in the file's time.
     os.utime(sources, ns=(before.st_atime_ns, before.st_mtime_ns))
-    with pytest.raises(graphspool.Error, match=r"sources\.bin: damaged: it gave the id"):
+    with pytest.raises(graphspool.Error, match=r"sources\.bin: changed or damaged"):
         epochs_of(loader)
     with pytest.raises(graphspool.Error, match=r"sources\.bin: changed or damaged"):
         loader_of(on_disk(store))

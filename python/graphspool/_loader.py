@@ -18,6 +18,7 @@ from ._graph import Cutter, Graph, as_graph
 from ._identity import Identity, of_request
 from ._limits import MAX_SPOOL_EXTENTS
 from ._live import LiveArray, Watch, dtype_of
+from ._manifests import without_units
 from ._options import Sampling
 from ._passes import Custom, Pass, Passes, Position, hints_of, sender_of
 from ._ranks import Sharding
@@ -336,7 +337,8 @@ class Loader(Passes):
         for of in self._request.lookups:
             source = of.column._source
             if isinstance(source, dict):
-                lookups.append({"key": of.key, "rows": of.rows, "space": of.space, "array": source})
+                array = without_units(source)
+                lookups.append({"key": of.key, "rows": of.rows, "space": of.space, "array": array})
             elif of.space is not None or not isinstance(source, np.ndarray | LiveArray):
                 raise InputError(
                     f"{of.column._label}: is in no store, so a replay could not fetch it. Import "

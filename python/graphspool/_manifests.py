@@ -24,6 +24,11 @@ def damaged(folder: Path, cause: str) -> DamagedError:
     )
 
 
+def without_units(array: Any) -> Json:
+    """An array as a spool names it, which is the same before and after its store's upgrade."""
+    return {key: value for key, value in array.items() if key != "units"}
+
+
 def _fits(value: Any, form: Any) -> bool:
     """A form is a type, a value, a tuple of choices, `[item]`, `{str: item}`, or a dict of some."""
     if isinstance(form, type):
@@ -91,7 +96,8 @@ def _store_faults(manifest: Json) -> Iterator[str]:
 def _array_faults(owner: Json) -> Iterator[str]:
     groups = [owner.get(group, {}).values() for group in ("columns", "splits", "extras")]
     topology = [owner.get(name) for name in ("offsets", "sources", "edge_ids", "ends")]
-    for array in filter(None, [*topology, *(array for group in groups for array in group)]):
+    arrays = list(filter(None, [*topology, *(array for group in groups for array in group)]))
+    for array in [*arrays, *(of["units"]["crc32c"] for of in arrays if "units" in of)]:
         path, shape = array["file"]["path"], array["shape"]
         place = PurePath(path)
         if not _is_path(path) or (not place.is_absolute() and ".." in place.parts):

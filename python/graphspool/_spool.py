@@ -14,7 +14,7 @@ from ._errors import BudgetError, DamagedError, InputError, MissingError, OutOfR
 from ._fields import free_name, is_reserved
 from ._graph import Graph, open_with
 from ._identity import Identity
-from ._manifests import check_layout, damaged
+from ._manifests import check_layout, damaged, without_units
 from ._passes import Passes, hints_of, sender_of
 from ._ranks import Sharding
 from ._request import Lookup, space_of
@@ -125,7 +125,7 @@ class Spool(Passes):
             raise damaged(self._path, f"the lookup of {lookup['key']!r} does not fit the store")
         possible: list[Any] = [*graph.node_types, *graph.relations] if owner is None else [owner]
         if not any(
-            json.dumps(array, sort_keys=True) == json.dumps(lookup["array"], sort_keys=True)
+            without_units(array) == lookup["array"]
             for of in possible
             for array in graph._sources(of).values()
         ):

@@ -62,7 +62,7 @@ class Store:
             if isinstance(source, TemporaryArray):
                 # A table that was kept would keep the file's space.
                 return _core.Table.in_file(core.engine, *place, True)
-            key = (source, source.path.stat().st_mtime_ns)
+            key = (source, source.path.stat().st_ctime_ns)
         else:
             key = source["file"]["path"] + _place(source)
         if key not in tables:

@@ -26,7 +26,11 @@ pub fn raise(error: graphspool::Error) -> PyErr {
     Python::attach(|py| {
         let made = py
             .import("graphspool._errors")
-            .and_then(|errors| errors.call_method1(class, (error.message,)));
+            .and_then(|errors| errors.call_method1(class, (error.message,)))
+            .and_then(|made| match error.errno {
+                Some(errno) => made.setattr("errno", errno).map(|()| made),
+                None => Ok(made),
+            });
         made.map_or_else(|failure| failure, PyErr::from_value)
     })
 }

@@ -1,4 +1,4 @@
-//! Adding a column to a store.
+//! Adding to a store: a column, or checksums.
 
 use std::path::PathBuf;
 
@@ -14,4 +14,10 @@ use crate::waiting::run;
 pub fn derive(py: Python<'_>, engine: &Engine, store: PathBuf, request: &str) -> PyResult<String> {
     let request = from_json(request)?;
     to_json(&run(py, &engine.io()?, |io| build::derive(io, &store, &request))?)
+}
+
+/// Returns how many arrays got unit checksums.
+#[pyfunction]
+pub fn upgrade(py: Python<'_>, engine: &Engine, store: PathBuf) -> PyResult<usize> {
+    run(py, &engine.io()?, |io| build::upgrade(io, &store))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use graphspool::io::folder::Volume;
 use graphspool::io::{DataFile, Io, Reader, measure_reads, measure_writes};
-use graphspool::memory::machine_bytes;
+use graphspool::memory::{Bytes, machine_bytes};
 use graphspool::store::{ArrayEntry, Entry};
 use graphspool::{loader, sample, spool};
 use numpy::{PyArray1, PyReadonlyArray1};
@@ -110,6 +110,11 @@ impl Folder {
 }
 
 #[pyclass(frozen, module = "graphspool._core")]
+pub struct Held {
+    _bytes: Local<Bytes>,
+}
+
+#[pyclass(frozen, module = "graphspool._core")]
 pub struct Graph {
     pub inner: Local<Arc<sample::Graph>>,
     #[pyo3(get)]
@@ -143,8 +148,21 @@ impl Graph {
     /// `array` is an entry of the manifest.
     fn table(&self, py: Python<'_>, array: &str) -> PyResult<Table> {
         let (graph, array) = (self.inner.get()?, from_json::<ArrayEntry>(array)?);
-        let table = run(py, &self.engine.get().io()?, |io| graph.catalog.table(io, &array))?;
+        let table = run(py, &self.engine.get().io()?, |io| graph.table(io, &array))?;
         Table::new(table, self.engine.get())
+    }
+
+    /// Makes every later read of `table` a checked one, in a store of any version.
+    fn add_checksums(&self, py: Python<'_>, table: &Table) -> PyResult<()> {
+        let (graph, table) = (self.inner.get()?, table.inner()?);
+        run(py, &self.engine.get().io()?, |io| graph.catalog.add_checksums(io, &table))
+    }
+
+    /// Keeps all of `table` in memory, checked, for as long as the result lasts.
+    fn hold(&self, py: Python<'_>, table: &Table) -> PyResult<Held> {
+        let (graph, table) = (self.inner.get()?, table.inner()?);
+        let bytes = run(py, &self.engine.get().io()?, |io| table.pin(io, &graph.scratch))?;
+        Ok(Held { _bytes: Local::new(bytes) })
     }
 
     /// The source and the destination of each row, one after the other.
@@ -155,9 +173,7 @@ impl Graph {
         rows: PyReadonlyArray1<i64>,
     ) -> PyResult<Bound<'py, PyArray1<u32>>> {
         let (graph, rows) = (self.inner.get()?, bytemuck::cast_slice(rows.as_slice()?));
-        let read = |reader: &mut Reader| {
-            sample::Ends::of(reader.io(), graph, relation)?.read(reader, rows)
-        };
+        let read = |reader: &mut Reader| sample::Ends::read_once(reader, graph, relation, rows);
         Ok(PyArray1::from_vec(
             py,
             self.engine.get().readers()?.with(py, false, read)?.into_flattened(),

@@ -24,6 +24,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<importing::Import>()?;
     module.add_function(wrap_pyfunction!(deriving::derive, module)?)?;
     module.add_function(wrap_pyfunction!(hiding::visible_edges, module)?)?;
+    module.add_function(wrap_pyfunction!(deriving::upgrade, module)?)?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<loader::Epoch>()?;
     module.add_class::<storage::Copier>()?;

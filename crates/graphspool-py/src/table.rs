@@ -106,8 +106,8 @@ impl Table {
         shape: Vec<u64>,
         watched: bool,
     ) -> PyResult<Self> {
-        let table = fetch::Table::in_file(&engine.io()?, &path, offset, dtype_named(dtype)?, shape);
-        let table = if watched { table.and_then(fetch::Table::watched) } else { table };
+        let (io, dtype) = (engine.io()?, dtype_named(dtype)?);
+        let table = fetch::Table::in_file(&io, (&path, offset), dtype, shape, watched);
         Self::new(table.map_err(raise)?.into(), engine)
     }
 

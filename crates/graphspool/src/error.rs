@@ -28,6 +28,10 @@ pub enum Kind {
 pub struct Error {
     pub kind: Kind,
     pub message: String,
+    /// The operating system's number for the cause.
+    pub errno: Option<i32>,
+    /// Whether it was met in the user's own data, where doing without scratch would not help.
+    pub is_in_source: bool,
 }
 
 impl Error {
@@ -37,7 +41,7 @@ impl Error {
         if let Some(limit) = (kind == Kind::Budget).then(ProcessLimit::find).flatten() {
             message = format!("{message} {}", limit.remedy());
         }
-        Self { kind, message }
+        Self { kind, message, errno: None, is_in_source: false }
     }
 
     pub fn cancelled() -> Self {
@@ -64,7 +68,13 @@ impl Error {
                 _ => (Kind::Io, "Check the path and its disk, then try again."),
             },
         };
-        Self::new(kind, format!("{}: cannot {action}: {cause}. {remedy}", path.display()))
+        let message = format!("{}: cannot {action}: {cause}. {remedy}", path.display());
+        Self { errno: cause.raw_os_error(), ..Self::new(kind, message) }
+    }
+
+    /// Whether it is a failure of scratch, which the work can do without.
+    pub fn is_of_scratch(&self) -> bool {
+        !self.is_in_source && [Kind::Io, Kind::Missing, Kind::Damaged].contains(&self.kind)
     }
 
     /// For a temporary file.

@@ -49,6 +49,10 @@ impl Input {
         self.shape.iter().product::<u64>() * self.dtype.bytes() as u64
     }
 
+    pub fn row_bytes(&self) -> u64 {
+        self.bytes() / self.shape[0].max(1)
+    }
+
     /// Gives `sink` whole rows, some at a time, and returns the stamp of the file, if it is one.
     pub fn read(
         &self,

@@ -5,6 +5,7 @@ mod derive;
 mod ids;
 mod input;
 mod tape;
+mod upgrade;
 mod visible;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use serde::Deserialize;
 pub use derive::derive;
 pub use ids::{IdMapper, Role};
 pub use input::{CopySpan, Input, Location};
+pub use upgrade::upgrade;
 pub use visible::{EdgeFilter, HeldOut, Visible};
 
 use crate::Result;
@@ -22,8 +24,8 @@ use crate::error::{fail, show_bytes};
 use crate::io::folder::{self, Staging, Volume};
 use crate::io::{Extent, Io, Reader};
 use crate::store::{
-    ArrayEntry, ArrayWriter, Arrays, Dtype, FileEntry, Manifest, NodeType, Relation, Store,
-    unique_id,
+    ArrayEntry, ArrayWriter, Arrays, Dtype, FileEntry, Manifest, NodeType, Relation, Store, Units,
+    UnitsWriter, unique_id,
 };
 use csc::{Direction, Shape};
 
@@ -232,13 +234,15 @@ impl Builder<'_> {
     fn write_columns(&mut self, prefix: &str, inputs: &Inputs) -> Result<Arrays> {
         let mut arrays = Arrays::new();
         for (at, (name, input)) in inputs.iter().enumerate() {
+            let own = self.folder.join(file_name(prefix, at, name));
             let array = match &input.location {
                 Location::File { path, offset } if input.refer => {
-                    self.refer(input, path, *offset)?
+                    let units = Units::new(input.row_bytes(), *offset);
+                    self.refer(input, path, *offset, UnitsWriter::new(self.io, &own, units))?
                 }
                 _ => {
-                    let path = self.folder.join(file_name(prefix, at, name));
-                    let mut writer = ArrayWriter::create(self.io, &path, input.dtype)?;
+                    let mut writer =
+                        ArrayWriter::for_rows(self.io, &own, input.dtype, input.row_bytes())?;
                     input.read(&mut self.reader, self.arrays, |rows| writer.push(rows))?;
                     writer.finish(input.shape.clone())?
                 }
@@ -249,11 +253,17 @@ impl Builder<'_> {
     }
 
     /// Reads the user's file once, so that a later change to it can be found.
-    fn refer(&mut self, input: &Input, path: &Path, offset: u64) -> Result<ArrayEntry> {
+    fn refer(
+        &mut self,
+        input: &Input,
+        path: &Path,
+        offset: u64,
+        mut units: UnitsWriter,
+    ) -> Result<ArrayEntry> {
         let mut extent = Extent::at(offset);
         let stamp = input.read(&mut self.reader, self.arrays, |rows| {
             extent.extend(rows);
-            Ok(())
+            units.push(rows)
         })?;
         let stamp = stamp.expect("a file has a stamp");
         let file = FileEntry { path: path.to_string_lossy().into(), stamp };
@@ -262,6 +272,7 @@ impl Builder<'_> {
             shape: input.shape.clone(),
             file,
             extents: vec![extent],
+            units: units.finish()?,
         })
     }
 }

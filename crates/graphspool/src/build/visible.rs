@@ -50,10 +50,11 @@ struct Numbers<'a> {
 }
 
 impl<'a> Numbers<'a> {
-    /// The table is compared with its checksums first, since its numbers are used as indices.
+    /// Its numbers are used as indices, so a table without unit checksums is compared first.
     fn new(reader: &mut Reader, table: &'a Table) -> Result<Self> {
-        let task = reader.io().monitor.task(format!("reading {}", table.label), table.bytes(), "B");
-        table.read_checked(reader, &task, |_| Ok(()))?;
+        if table.lacks_checksums() {
+            table.read_to_check(reader, |_| Ok(()))?;
+        }
         Ok(Self { table, next_row: 0, chunk: Vec::new().into_iter() })
     }
 

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use super::Table;
+use super::checks::{QUICK_BYTES, UnitChecksums};
 use crate::Result;
 use crate::error::Kind;
 use crate::io::{Io, Reader};
-use crate::store::{ArrayEntry, Scratch, fingerprint};
+use crate::store::{ArrayEntry, Entry, Scratch, UnitsEntry, UnitsWriter, fingerprint};
 use crate::sync::Mutex;
 
 pub struct Catalog {
@@ -17,20 +18,12 @@ pub struct Catalog {
     scratch: Scratch,
     tables: Mutex<HashMap<String, Arc<Table>>>,
     shared: Mutex<Vec<Weak<Table>>>,
-    checked: Mutex<Vec<String>>,
 }
 
 impl Catalog {
     pub fn new(folder: &Path, id: &str, scratch: &Scratch) -> Self {
-        let (tables, shared, checked) = Default::default();
-        Self {
-            folder: folder.into(),
-            id: id.into(),
-            scratch: scratch.clone(),
-            tables,
-            shared,
-            checked,
-        }
+        let (tables, shared) = Default::default();
+        Self { folder: folder.into(), id: id.into(), scratch: scratch.clone(), tables, shared }
     }
 
     /// Opens an array without looking at more than its file's size.
@@ -65,35 +58,45 @@ impl Catalog {
         Ok(self.tables.lock().entry(name).or_insert_with(|| Arc::new(table)).clone())
     }
 
+    /// Scratch remembers that a large file matched, until it is touched again.
     fn confirm(&self, io: &Io, table: &Table, array: &ArrayEntry) -> Result<()> {
-        let stamp = table.file().map(|file| file.stamp()).transpose()?;
-        if stamp.is_some_and(|stamp| stamp != array.file.stamp) {
-            self.check(io, table)
-        } else {
-            Ok(())
+        let Some(file) = table.file().filter(|file| file.first.stamp != array.file.stamp) else {
+            return Ok(());
+        };
+        let mut reader = Reader::new(io, Reader::ARENA_BYTES.min(2 * table.bytes() as usize));
+        if table.bytes() <= QUICK_BYTES {
+            return table.read_to_check(&mut reader, |_| Ok(()));
+        }
+        let key = fingerprint(&(table.key(), &table.label, file.first));
+        let build = |_: &Path| table.read_to_check(&mut reader, |_| Ok(()));
+        match self.scratch.obtain(io, ("checked", &key), 0, |(), _| Ok(Some(())), build) {
+            Err(e) if e.is_of_scratch() => table.read_to_check(&mut reader, |_| Ok(())),
+            result => result,
         }
     }
 
-    /// Compares a table with its checksums. Scratch remembers a large one, until its time changes.
-    pub fn check(&self, io: &Io, table: &Table) -> Result<()> {
-        let Some(stamp) = table.file().map(|file| file.stamp()).transpose()? else { return Ok(()) };
-        let key = fingerprint(&(table.key(), &table.label, stamp.modified_ns));
-        if self.checked.lock().contains(&key) {
+    /// Gives unit checksums to a large table that has none, in one pass. Scratch keeps them.
+    pub fn add_checksums(&self, io: &Io, table: &Table) -> Result<()> {
+        if !table.lacks_checksums() || table.bytes() <= QUICK_BYTES {
             return Ok(());
         }
-        let mut verdict = None;
-        let check = || {
-            let task = io.monitor.task(format!("checking {}", table.label), table.bytes(), "B");
-            table.read_checked(&mut Reader::new(io, Reader::ARENA_BYTES), &task, |_| Ok(()))
+        let mut reader = Reader::new(io, Reader::ARENA_BYTES / 4);
+        let open = |UnitsEntry { units, crc32c }, entry: Entry| {
+            let sums =
+                Table::open_array(io, (entry.path(), ""), &crc32c, Some(entry.clone()), true)?;
+            // A damaged one is built again here, and does not fail a sound row later.
+            sums.read_to_check(&mut Reader::new(io, Reader::ARENA_BYTES / 4), |_| Ok(()))?;
+            Ok(Some(UnitChecksums { units, table: sums.into() }))
         };
-        if table.bytes() > 64 << 20 {
-            let build = |_: &Path| verdict.insert(check()).clone();
-            match self.scratch.obtain(io, ("checked", &key), 0, |(), _| Ok(Some(())), build) {
-                Err(e) if e.kind != Kind::Cancelled => {}
-                remembered => verdict = Some(remembered),
-            }
+        let build = |folder: &Path| {
+            let mut writer = UnitsWriter::new(io, &folder.join("units"), table.new_units());
+            table.read_to_check(&mut reader, |bytes| writer.push(bytes))?;
+            Ok(*writer.finish()?.expect("the table is large"))
+        };
+        match self.scratch.obtain(io, ("units", table.key()), table.bytes() / 128, open, build) {
+            Err(e) if e.is_of_scratch() => table.compute_checksums(&mut reader),
+            checksums => checksums.map(|checksums| table.set_checksums(checksums)),
         }
-        verdict.unwrap_or_else(check).map(|()| self.checked.lock().push(key))
     }
 
     /// `table`, or its twin if one is in use, so that loaders hold and count it once.
@@ -110,12 +113,13 @@ impl Catalog {
 
     /// Compares every byte with its checksum, and returns the bytes read and a line for each fault.
     pub fn verify(&self, io: &Io, arrays: &[&ArrayEntry]) -> Result<(u64, Vec<String>)> {
+        let arrays: Vec<_> = arrays.iter().flat_map(|array| array.with_checksums()).collect();
         let total = arrays.iter().map(|array| array.bytes()).sum();
         let task = io.monitor.task(format!("verifying {}", self.folder.display()), total, "B");
         let mut reader = Reader::new(io, Reader::ARENA_BYTES);
         let mut faults = Vec::new();
         for array in arrays {
-            let table = self.peek(io, array);
+            let table = Table::open_array(io, (&self.folder, &self.id), array, None, false);
             match table.and_then(|table| table.read_checked(&mut reader, &task, |_| Ok(()))) {
                 Err(e) if e.kind == Kind::Cancelled => return Err(e),
                 result => faults.extend(result.err().map(|e| e.message)),

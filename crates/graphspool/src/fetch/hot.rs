@@ -118,8 +118,13 @@ impl HotFile {
                 HotJob { table, ranking, file, rows: count, held: held.min(count), memory_bytes };
             let extents = share(&job)?.map_or_else(|| job.sweep(io), Ok)?;
             let file = FileEntry::seal(file)?;
-            let rows =
-                ArrayEntry { dtype: table.dtype, shape: table.shape_of(count), file, extents };
+            let rows = ArrayEntry {
+                dtype: table.dtype,
+                shape: table.shape_of(count),
+                file,
+                extents,
+                units: None,
+            };
             Ok(Index { ranking: ranking.id.clone(), rows })
         };
         scratch.obtain(io, ("hot", table.key()), count * row_bytes, open, build)

@@ -1,6 +1,7 @@
 //! Getting rows: from memory where they are resident, from disk where they are not.
 
 mod catalog;
+mod checks;
 mod gather;
 mod hot;
 mod locate;
@@ -10,6 +11,7 @@ mod paged;
 mod ranking;
 mod reads;
 mod resident;
+mod scan;
 mod table;
 
 pub use catalog::Catalog;

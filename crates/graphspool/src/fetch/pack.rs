@@ -2,6 +2,7 @@
 //! A list is a tier of a hot file, or the cold rows of one batch.
 
 use super::Table;
+use super::scan::Scan;
 use crate::Result;
 use crate::io::{Extent, Io, OutputFile, Reader, Stream};
 use crate::progress::Task;
@@ -21,7 +22,7 @@ pub fn record_row(record: u64) -> u64 {
 
 pub struct Packer<'a> {
     table: &'a Table,
-    reader: Reader,
+    scan: Scan<'a>,
     lists: Vec<(&'a OutputFile, Stream)>,
 }
 
@@ -43,14 +44,14 @@ impl<'a> Packer<'a> {
             let buffer_bytes = ((bytes as f64 * share) as u64).min(MAX_BUFFER_BYTES);
             Ok((file, Stream::new(file, written, buffer_bytes as usize)?))
         });
-        let reader = Reader::new(io, arena_bytes as usize);
-        Ok(Self { table, reader, lists: lists.collect::<Result<_>>()? })
+        let scan = Scan::new(table, Reader::new(io, arena_bytes as usize));
+        Ok(Self { table, scan, lists: lists.collect::<Result<_>>()? })
     }
 
     /// Serves requests, which ascend within a call and from one call to the next.
     pub fn pack(&mut self, records: &[u64], task: &Task) -> Result<()> {
         let rows: Vec<u64> = records.iter().copied().map(record_row).collect();
-        self.table.read_sorted(&mut self.reader, &rows, |at, row| {
+        self.scan.read(&rows, |at, row| {
             let (file, stream) = &mut self.lists[records[at] as usize % Self::MAX_LISTS];
             stream.push(file, row)
         })?;
@@ -59,12 +60,13 @@ impl<'a> Packer<'a> {
 
     /// Writes what is buffered, and returns what each list holds so far.
     pub fn flush(&mut self) -> Result<Vec<Extent>> {
+        self.scan.settle()?;
         self.lists.iter_mut().try_for_each(|(file, stream)| stream.pass_on(file))?;
         self.lists.iter_mut().map(|(file, stream)| stream.flush(file).cloned()).collect()
     }
 
     /// The reads made so far, and their bytes.
     pub fn traffic(&self) -> (u64, u64) {
-        (self.reader.reads, self.reader.bytes_read)
+        (self.scan.reader.reads, self.scan.reader.bytes_read)
     }
 }

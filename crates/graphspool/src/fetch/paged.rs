@@ -11,7 +11,6 @@ use bytemuck::Pod;
 use super::locate::number_cold;
 use super::{Catalog, Place, Table, gather};
 use crate::Result;
-use crate::error::fail;
 use crate::io::{Io, Reader};
 use crate::memory::prefetch;
 
@@ -22,8 +21,6 @@ pub struct Paged {
     pub blocks: Arc<Table>,
     /// The elements after the last whole block.
     tail: Vec<u8>,
-    /// For ids, what they stay below. Single reads have no checksum, and a wild id must not index.
-    limit: Option<u64>,
 }
 
 /// Where some elements are. Slots count through the resident blocks, the tail and then `cold`.
@@ -37,18 +34,12 @@ pub struct Found {
 impl Paged {
     pub const BLOCK_ELEMENTS: u64 = 32;
 
-    /// Compares the array with its checksums, unless scratch remembers that they matched.
-    pub fn new(
-        io: &Io,
-        catalog: &Catalog,
-        elements: Arc<Table>,
-        limit: Option<u64>,
-    ) -> Result<Self> {
-        catalog.check(io, &elements)?;
+    pub fn new(io: &Io, catalog: &Catalog, elements: Arc<Table>) -> Result<Self> {
+        catalog.add_checksums(io, &elements)?;
         let blocks = catalog.share(elements.in_blocks(BLOCK));
         let tail = blocks.rows() * BLOCK..elements.rows();
         let tail = elements.read_to_vec(&mut Reader::new(io, 1 << 16), tail)?;
-        Ok(Self { elements, blocks, tail, limit })
+        Ok(Self { elements, blocks, tail })
     }
 
     pub fn is_resident(&self, place: &Place, position: u64) -> bool {
@@ -97,7 +88,7 @@ impl Paged {
         };
         let held = found.place.resident_rows(self.blocks.rows()) as usize * self.blocks.row_bytes;
         gather(out, width, &found.slots, &hot[..held], &rest, None);
-        self.check_ids(out)
+        Ok(())
     }
 
     /// Reads the elements at `positions`, which ascend, from the file.
@@ -137,7 +128,6 @@ impl Paged {
             out.copy_from_slice(&bytes[part.clone()]);
             Ok(())
         })?;
-        self.check_ids(bytemuck::cast_slice(&items))?;
         Ok(items)
     }
 
@@ -153,24 +143,6 @@ impl Paged {
         self.elements.read_range(reader, range, |bytes| {
             rest.split_off_mut(..bytes.len()).expect("sized above").copy_from_slice(bytes);
             Ok(())
-        })?;
-        self.check_ids(bytemuck::cast_slice(out))
-    }
-
-    pub fn check_ids(&self, bytes: &[u8]) -> Result<()> {
-        let Some(limit) = self.limit else { return Ok(()) };
-        let largest = match self.elements.row_bytes {
-            4 => bytes.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id)).max().map(u64::from),
-            _ => bytes.as_chunks().0.iter().map(|&id| u64::from_le_bytes(id)).max(),
-        };
-        if let Some(id) = largest.filter(|&id| id >= limit) {
-            fail!(
-                Damaged,
-                "{}: damaged: it gave the id {id}, where there are {limit}. Run `graphspool \
-                 verify`, and check the disk.",
-                self.elements.label
-            );
-        }
-        Ok(())
+        })
     }
 }

@@ -5,7 +5,6 @@
 
 use std::hash::Hash;
 use std::path::Path;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -48,14 +47,6 @@ fn tier_of(score: f32) -> usize {
     ((below_one >> TIER_SHIFT) as usize).min(TIERS - 1)
 }
 
-struct Ranks(Vec<u32>);
-
-impl AsRef<[u8]> for Ranks {
-    fn as_ref(&self) -> &[u8] {
-        bytemuck::cast_slice(&self.0)
-    }
-}
-
 impl Ranking {
     pub const MAX_ROWS: u64 = u32::MAX as u64;
 
@@ -80,7 +71,7 @@ impl Ranking {
         }
         tiers.retain(|tier| tier.rows > 0);
         tiers.iter_mut().for_each(|tier| tier.score /= tier.rows as f64);
-        Self { id: fingerprint(&ranks), seeds, tiers, ranks: Bytes::new(Arc::new(Ranks(ranks))) }
+        Self { id: fingerprint(&ranks), seeds, tiers, ranks: Bytes::from_vec(ranks) }
     }
 
     /// The ranking kept in scratch under `key`, unless it was made from fewer than `seeds` seeds.
@@ -101,7 +92,12 @@ impl Ranking {
         };
         let build = |folder: &Path| {
             let Self { id, tiers, ranks, .. } = Self::new(score()?, seeds);
-            let mut writer = ArrayWriter::create(io, &folder.join("ranks.bin"), Dtype::Uint32)?;
+            let mut writer = ArrayWriter::bare(
+                io,
+                &folder.join("ranks.bin"),
+                Dtype::Uint32,
+                ArrayWriter::BUFFER_BYTES,
+            )?;
             writer.push(&ranks)?;
             Ok(Index { id, seeds, tiers, ranks: writer.finish(vec![rows])? })
         };

@@ -1,29 +1,118 @@
-//! Reading a table: in ranges, by scattered rows, or whole against its checksums.
+//! Reading a table: in ranges, by scattered rows, or whole. What has checksums is compared.
 
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
+use super::checks::{UnitChecksums, block_at, mismatch};
 use super::table::{FileSource, Source};
-use super::{Place, Table, gather};
+use super::{Table, gather};
 use crate::Result;
-use crate::error::{Error, Kind, fail};
+use crate::error::fail;
 use crate::io::{BLOCK_BYTES, DataFile, Extent, Reader, Span};
 use crate::progress::Task;
 
-pub(super) fn mismatch(path: &Path, bytes: Range<u64>) -> Error {
-    let message = format!(
-        "{}: changed or damaged: bytes {} to {} do not match their checksum. Restore the file, \
-         or make it again.",
-        path.display(),
-        bytes.start,
-        bytes.end
-    );
-    Error::new(Kind::Damaged, message)
+/// Without unit checksums, a range this long is widened to whole blocks so as to be checked.
+const WIDENED_FROM_BYTES: u64 = 256 << 10;
+/// How many units' checksums a long range holds at once.
+const STEP_UNITS: usize = 1 << 17;
+
+impl FileSource {
+    fn spans(&self, reader: &Reader, bytes: Range<u64>) -> impl Iterator<Item = Span> + use<> {
+        let (step, end) = (reader.max_span_bytes(), self.offset + bytes.end);
+        let span = move |offset| Span { offset, bytes: step.min((end - offset) as usize) };
+        (self.offset + bytes.start..end).step_by(step).map(span)
+    }
+
+    /// The span that holds these units.
+    fn span_of(&self, checksums: &UnitChecksums, units: Range<u64>) -> Span {
+        let Range { start, end } = checksums.units.span(units, self.bytes);
+        Span { offset: self.offset + start, bytes: (end - start) as usize }
+    }
+
+    /// `bytes` are those of `span`, which holds the unit.
+    #[inline]
+    fn check_unit(
+        &self,
+        checksums: &UnitChecksums,
+        (unit, sum): (u64, u32),
+        span: Span,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let own = self.span_of(checksums, unit..unit + 1);
+        if checksums.units.checksum(&bytes[(own.offset - span.offset) as usize..][..own.bytes])
+            == sum
+        {
+            return Ok(());
+        }
+        self.file.check_stamp().map_err(|error| self.blame(error))?;
+        Err(self.blame(mismatch(self.file.path(), own.offset..own.offset + own.bytes as u64)))
+    }
+
+    /// Reads the whole units around `bytes`, and gives `sink` each piece with its place.
+    fn read_units(
+        &self,
+        reader: &mut Reader,
+        checksums: &UnitChecksums,
+        bytes: Range<u64>,
+        mut sink: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let all = checksums.units.covering(bytes);
+        let step = (reader.max_span_bytes() / checksums.units.bytes as usize).max(1);
+        for first in all.clone().step_by(STEP_UNITS) {
+            let numbers: Vec<u64> = (first..all.end).take(STEP_UNITS).collect();
+            let sums = checksums.of(reader, &numbers)?;
+            let span = |of: &[u64]| self.span_of(checksums, of[0]..of[0] + of.len() as u64);
+            let mut units = numbers.iter().copied().zip(sums);
+            self.read(reader, numbers.chunks(step).map(span), |span, bytes| {
+                let check = |unit| self.check_unit(checksums, unit, span, bytes);
+                units.by_ref().take(step).try_for_each(check)?;
+                sink(span.offset - self.offset, bytes)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The same with whole blocks. `sink` may be given damaged bytes before the error.
+    fn read_blocks(
+        &self,
+        reader: &mut Reader,
+        bytes: Range<u64>,
+        mut sink: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let block = |place: u64| block_at(&self.extents, self.offset + place);
+        let whole =
+            block(bytes.start).0.start - self.offset..block(bytes.end - 1).0.end - self.offset;
+        let mut blocks = BlockCheck::default();
+        self.read(reader, self.spans(reader, whole), |span, bytes| {
+            blocks.add(self, span.offset, bytes)?;
+            sink(span.offset - self.offset, bytes)
+        })
+    }
+}
+
+/// Compares blocks that are read piece by piece, each from its start.
+#[derive(Default)]
+pub(super) struct BlockCheck(u32);
+
+impl BlockCheck {
+    pub fn add(&mut self, source: &FileSource, mut offset: u64, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let (block, expected) = block_at(&source.extents, offset);
+            let count = bytes.len().min((block.end - offset) as usize);
+            let so_far = if offset > block.start { self.0 } else { 0 };
+            self.0 = crc32c::crc32c_append(so_far, bytes.split_off(..count).expect("within"));
+            offset += count as u64;
+            if offset == block.end && self.0 != expected {
+                return Err(source.blame(mismatch(source.file.path(), block)));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Table {
-    /// Gives `sink` the bytes of a range of rows, in pieces of any size.
+    /// Gives `sink` the bytes of a range of rows, in pieces of any size. It may be given damaged
+    /// ones before the error that says so.
     pub fn read_range(
         &self,
         reader: &mut Reader,
@@ -32,13 +121,28 @@ impl Table {
     ) -> Result<()> {
         assert!(rows.end <= self.rows());
         let [start, end] = [rows.start, rows.end].map(|row| row * self.row_bytes as u64);
-        match &self.source {
-            Source::Memory(bytes) => sink(&bytes[start as usize..end as usize]),
-            Source::File(FileSource { file, offset, .. }) => {
-                reader.read_range(file, offset + start..offset + end, sink)?;
-                self.check_unchanged()
-            }
+        let source = match &self.source {
+            Source::Memory(bytes) => return sink(&bytes[start as usize..end as usize]),
+            Source::File(_) if start >= end => return Ok(()),
+            Source::File(source) => source,
+        };
+        let mut wanted = |place: u64, bytes: &[u8]| {
+            let within = |at: u64| (at.saturating_sub(place) as usize).min(bytes.len());
+            Some(&bytes[within(start)..within(end)])
+                .filter(|of| !of.is_empty())
+                .map_or(Ok(()), &mut sink)
+        };
+        if source.is_checked() && end - start == source.bytes {
+            source.read_blocks(reader, start..end, wanted)?;
+        } else if let Some(checksums) = self.unit_checksums(reader)? {
+            source.read_units(reader, checksums, start..end, wanted)?;
+        } else if source.is_checked() && end - start >= WIDENED_FROM_BYTES {
+            source.read_blocks(reader, start..end, wanted)?;
+        } else {
+            let spans = source.spans(reader, start..end);
+            source.read(reader, spans, |span, bytes| wanted(span.offset - source.offset, bytes))?;
         }
+        self.check_file(reader.io())
     }
 
     pub fn read_to_vec(&self, reader: &mut Reader, rows: Range<u64>) -> Result<Vec<u8>> {
@@ -67,33 +171,55 @@ impl Table {
                 return rows.iter().map(row).enumerate().try_for_each(|(at, row)| sink(at, row));
             }
         };
-        let offset_of = |at: usize| rows.get(at).map(|row| source.offset + row * width as u64);
+        let bytes_of =
+            |at: usize| rows.get(at).map(|row| row * width as u64..(row + 1) * width as u64);
+        let checksums = self.unit_checksums(reader)?;
+        let (mut numbers, mut sums) = (Vec::new(), Vec::new());
+        if let Some(checksums) = checksums {
+            for units in (0..rows.len()).filter_map(bytes_of).map(|of| checksums.units.covering(of))
+            {
+                numbers
+                    .extend(units.start.max(numbers.last().map_or(0, |last| last + 1))..units.end);
+            }
+            sums = checksums.of(reader, &numbers)?;
+        }
+        let widened = |at: usize| match checksums {
+            Some(UnitChecksums { units, .. }) => {
+                Some(units.span(units.covering(bytes_of(at)?), source.bytes))
+            }
+            None => bytes_of(at),
+        };
         let (gap_bytes, max_bytes) = (self.gap_bytes(), reader.max_span_bytes() as u64);
         let mut planned = 0;
         let spans = std::iter::from_fn(|| {
-            let offset = offset_of(planned)?;
-            let mut end = offset + width as u64;
+            let Range { start, mut end } = widened(planned)?;
             planned += 1;
-            while let Some(next) = offset_of(planned)
-                && (next < end
-                    || (next - end <= gap_bytes && next + width as u64 - offset <= max_bytes))
+            while let Some(next) = widened(planned)
+                && (next.end <= end
+                    || (next.start <= end + gap_bytes && next.end - start <= max_bytes))
             {
-                end = next + width as u64;
+                end = next.end;
                 planned += 1;
             }
-            Some(Span { offset, bytes: (end - offset) as usize })
+            Some(Span { offset: source.offset + start, bytes: (end - start) as usize })
         });
-        let mut delivered = 0;
-        reader.read(&source.file, spans, |span, bytes| {
-            while let Some(at) = offset_of(delivered).map(|offset| (offset - span.offset) as usize)
-                && at < span.bytes
-            {
-                sink(delivered, &bytes[at..at + width])?;
+        let (mut delivered, mut units) = (0, numbers.into_iter().zip(sums).peekable());
+        source.read(reader, spans, |span, bytes| {
+            let start = span.offset - source.offset;
+            let end = start + span.bytes as u64;
+            if let Some(checksums) = checksums {
+                let within = checksums.units.covering(start..end).end;
+                while let Some(unit) = units.next_if(|&(number, _)| number < within) {
+                    source.check_unit(checksums, unit, span, bytes)?;
+                }
+            }
+            while let Some(row) = bytes_of(delivered).filter(|row| row.end <= end) {
+                sink(delivered, &bytes[(row.start - start) as usize..][..width])?;
                 delivered += 1;
             }
             Ok(())
         })?;
-        self.check_unchanged()
+        self.check_file(reader.io())
     }
 
     pub fn check_rows(&self, rows: &[u64]) -> Result<()> {
@@ -112,9 +238,9 @@ impl Table {
         if width == 0 {
             return Ok(());
         }
-        if let Place::Whole(bytes) = &place {
-            gather(out, width, rows, bytes, &[], None);
-            return Ok(());
+        if let Some(bytes) = self.held_whole() {
+            gather(out, width, rows, &bytes, &[], None);
+            return self.check_mapping(reader.io());
         }
         let task =
             reader.io().monitor.task(format!("reading {}", self.label), out.len() as u64, "B");
@@ -152,9 +278,9 @@ impl Table {
     ) -> Result<()> {
         let mut sink = |bytes: &[u8]| task.advance(bytes.len() as u64).and_then(|()| sink(bytes));
         match &self.source {
-            Source::File(FileSource { file, extents, .. }) if !extents.is_empty() => extents
-                .iter()
-                .try_for_each(|extent| Self::read_extent(reader, file, extent, &mut sink)),
+            Source::File(source) if source.bytes > 0 && !source.extents.is_empty() => {
+                source.read_blocks(reader, 0..source.bytes, |_, bytes| sink(bytes))
+            }
             _ => self.read_range(reader, 0..self.rows(), sink),
         }
     }

@@ -1,65 +1,97 @@
 //! Tables in memory as read-only mappings, checked as they are read in.
 
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
 use super::Table;
-use super::reads::mismatch;
-use super::table::Source;
-use crate::Result;
-use crate::io::{BLOCK_BYTES, Extent, Io, Mapping, Reader};
-use crate::memory::{Bytes, thread_pool};
+use super::checks::mismatch;
+use super::table::{FileSource, Source};
+use crate::error::{Kind, fail};
+use crate::io::{BLOCK_BYTES, Io, Mapping, Reader};
+use crate::memory::{Buffer, Bytes, Pool, thread_pool};
 use crate::store::{ArrayEntry, ArrayWriter, Entry, Scratch};
 use crate::sync::Mutex;
+use crate::{Error, Result};
 
 /// Each waits for one stretch of read-ahead, and a disk needs several in flight.
 const LOAD_THREADS: usize = 6;
+/// A smaller table is copied into the process's own memory, where nothing can change it.
+const COPIED_BYTES: u64 = 64 << 10;
 
 pub struct Resident {
-    mapping: Mapping,
-    path: String,
-    extents: Vec<Extent>,
+    memory: Memory,
     /// How much is held in memory, and how much has ever been checked.
     prefix: Mutex<(u64, u64)>,
-    _entry: Option<Entry>,
+}
+
+enum Memory {
+    Copied(Buffer),
+    /// With the file's `status_ns` when the mapping was last known to be right.
+    Mapped(Mapping, Arc<FileSource>, AtomicI64),
 }
 
 impl AsRef<[u8]> for Resident {
     fn as_ref(&self) -> &[u8] {
-        self.mapping.as_ref()
+        match &self.memory {
+            Memory::Copied(buffer) => buffer,
+            Memory::Mapped(mapping, ..) => mapping.as_ref(),
+        }
     }
 }
 
 impl Resident {
-    /// Maps a table of the store or of scratch, reading nothing yet. Others give `None`.
-    pub fn map(table: &Table) -> Result<Option<Arc<Self>>> {
-        let Source::File(source) = &table.source else { return Ok(None) };
-        if !source.mappable {
-            return Ok(None);
-        }
-        Ok(Some(Arc::new(Self {
-            mapping: Mapping::new(&source.file)?,
-            path: table.label.clone(),
-            extents: source.extents.clone(),
-            prefix: Mutex::default(),
-            _entry: source.entry.clone(),
-        })))
+    /// Maps a file of the store or of scratch, reading nothing yet.
+    fn map(source: &Arc<FileSource>) -> Result<Arc<Self>> {
+        let mapping = Mapping::new(&*source.file.open()?)?;
+        let memory = Memory::Mapped(mapping, source.clone(), source.file.first.status_ns.into());
+        Ok(Arc::new(Self { memory, prefix: Mutex::default() }))
+    }
+
+    fn copy(io: &Io, table: &Table) -> Result<Arc<Self>> {
+        let mut buffer = Pool::default().take(table.bytes() as usize)?;
+        let mut rest = &mut *buffer;
+        table.read_range(&mut Reader::new(io, 1 << 17), 0..table.rows(), |bytes| {
+            rest.split_off_mut(..bytes.len()).expect("sized above").copy_from_slice(bytes);
+            Ok(())
+        })?;
+        let prefix = (table.bytes(), table.bytes()).into();
+        Ok(Arc::new(Self { memory: Memory::Copied(buffer), prefix }))
     }
 
     /// Maps an array of a scratch entry.
     pub fn map_entry(io: &Io, entry: &Entry, array: &ArrayEntry) -> Result<Arc<Self>> {
         let table = Table::stored(io, (entry.path(), ""), array, Some(entry.clone()))?;
-        Ok(Self::map(&table)?.expect("scratch arrays start their files"))
+        let Source::File(source) = &table.source else { unreachable!("arrays are in files") };
+        Self::map(source)
     }
 
     /// Holds the first `bytes` in memory, and no more.
     pub fn hold(&self, io: &Io, bytes: u64) -> Result<()> {
+        let Memory::Mapped(mapping, source, _) = &self.memory else { return Ok(()) };
         let mut prefix = self.prefix.lock();
         let (held, checked) = *prefix;
-        let blocks: Vec<(Range<u64>, u32)> = (self.extents.iter())
+        let loaded = Self::load(io, mapping, source, held..bytes, checked);
+        let end = loaded.map_err(|e| source.blame(source.file.check_stamp().err().unwrap_or(e)))?;
+        if bytes != held || bytes == 0 {
+            mapping.release_from(bytes as usize);
+        }
+        *prefix = (bytes, checked.max(end));
+        Ok(())
+    }
+
+    /// Reads in the blocks of `bytes`, checks those past `checked`, and returns where they end.
+    fn load(
+        io: &Io,
+        mapping: &Mapping,
+        source: &FileSource,
+        bytes: Range<u64>,
+        checked: u64,
+    ) -> Result<u64> {
+        let (Range { start: held, end: bytes }, path) = (bytes, source.file.path());
+        let blocks: Vec<(Range<u64>, u32)> = (source.extents.iter())
             .flat_map(|extent| {
                 let starts = (extent.offset..extent.end()).step_by(BLOCK_BYTES as usize);
                 let ranges = starts.map(|start| start..extent.end().min(start + BLOCK_BYTES));
@@ -68,12 +100,12 @@ impl Resident {
             .filter(|(range, _)| held < bytes && range.end > held && range.start < bytes)
             .collect();
         let task =
-            io.monitor.task(format!("loading {}", self.path), bytes.saturating_sub(held), "B");
+            io.monitor.task(format!("loading {}", path.display()), bytes.saturating_sub(held), "B");
         let load = |(range, sum): &(Range<u64>, u32)| {
             let place = range.start as usize..range.end as usize;
-            self.mapping.populate(place.clone())?;
-            if range.end > checked && crc32c::crc32c(&self.as_ref()[place]) != *sum {
-                return Err(mismatch(Path::new(&self.path), range.clone()));
+            mapping.populate(place.clone())?;
+            if range.end > checked && crc32c::crc32c(&mapping.as_ref()[place]) != *sum {
+                return Err(mismatch(path, range.clone()));
             }
             task.advance(range.end - range.start)
         };
@@ -82,38 +114,62 @@ impl Resident {
         } else {
             blocks.iter().try_for_each(load)?;
         }
-        if bytes != held || bytes == 0 {
-            self.mapping.release_from(bytes as usize);
-        }
-        *prefix = (bytes, checked.max(blocks.last().map_or(0, |(range, _)| range.end)));
-        Ok(())
+        Ok(blocks.last().map_or(0, |(range, _)| range.end))
     }
 
     pub fn hold_all(self: Arc<Self>, io: &Io) -> Result<Bytes> {
-        self.hold(io, self.mapping.as_ref().len() as u64)?;
+        self.hold(io, (*self).as_ref().len() as u64)?;
         Ok(Bytes::new(self))
     }
 
+    /// Fails if what has been read from the mapping may not be what its checksums stand for.
+    pub fn check(&self, io: &Io) -> Result<()> {
+        let Memory::Mapped(mapping, source, checked_ns) = &self.memory else { return Ok(()) };
+        let check = || {
+            let status_ns = source.file.check_stamp()?;
+            if status_ns != checked_ns.load(Relaxed) {
+                // Its time was set back, or it only got another name or mode.
+                let mut prefix = self.prefix.lock();
+                prefix.1 = Self::load(io, mapping, source, 0..prefix.0, 0)?;
+                checked_ns.store(status_ns, Relaxed);
+            }
+            if mapping.has_failed() {
+                let path = source.file.path().display();
+                fail!(
+                    Io,
+                    "{path}: cannot read it through memory. Check its disk, then open the graph again."
+                );
+            }
+            Ok(())
+        };
+        check().map_err(|e: Error| if e.kind == Kind::Cancelled { e } else { source.blame(e) })
+    }
+
     pub fn evicted_bytes(&self) -> u64 {
-        let held = self.prefix.lock().0;
-        self.mapping.absent_bytes(held as usize) as u64
+        let Memory::Mapped(mapping, ..) = &self.memory else { return 0 };
+        mapping.absent_bytes(self.prefix.lock().0 as usize) as u64
     }
 
     /// Makes the next `hold` read back whatever other file traffic has evicted.
     pub fn doubt(&self) {
-        self.prefix.lock().0 = 0;
+        if let Memory::Mapped(..) = self.memory {
+            self.prefix.lock().0 = 0;
+        }
     }
 }
 
 impl Table {
     /// All of the table, not yet read in. What must not be mapped is copied to scratch first.
     pub fn map(&self, io: &Io, scratch: &Scratch) -> Result<Bytes> {
-        if let Source::Memory(bytes) = &self.source {
-            return Ok(bytes.clone());
-        }
+        let source = match &self.source {
+            Source::Memory(bytes) => return Ok(bytes.clone()),
+            Source::File(source) => source,
+        };
         let mut known = self.resident.lock();
-        let resident = match known.upgrade().map_or_else(|| Resident::map(self), |r| Ok(Some(r)))? {
+        let resident = match known.upgrade() {
             Some(resident) => resident,
+            None if self.bytes() < COPIED_BYTES => Resident::copy(io, self)?,
+            None if source.mappable => Resident::map(source)?,
             None => self.map_copy(io, scratch)?,
         };
         *known = Arc::downgrade(&resident);
@@ -123,12 +179,22 @@ impl Table {
     /// All of the table, in memory and checked.
     pub fn pin(&self, io: &Io, scratch: &Scratch) -> Result<Bytes> {
         let bytes = self.map(io, scratch)?;
-        self.check_unchanged()?;
+        self.check_unchanged(io)?;
         self.mapped().map_or(Ok(bytes), |resident| resident.hold_all(io))
     }
 
     pub fn mapped(&self) -> Option<Arc<Resident>> {
         self.resident.lock().upgrade()
+    }
+
+    /// All of the table, if it is in memory or someone holds it there.
+    pub(super) fn held_whole(&self) -> Option<Bytes> {
+        if let Source::Memory(bytes) = &self.source {
+            return Some(bytes.clone());
+        }
+        let resident = self.resident.try_lock()?.upgrade()?;
+        let (held, _) = *resident.prefix.try_lock()?;
+        (held >= self.bytes()).then(|| Bytes::new(resident))
     }
 
     fn map_copy(&self, io: &Io, scratch: &Scratch) -> Result<Arc<Resident>> {
@@ -139,7 +205,12 @@ impl Table {
         };
         scratch.obtain(io, ("copy", self.key()), self.bytes(), open, |folder| {
             let task = io.monitor.task(format!("copying {}", self.label), self.bytes(), "B");
-            let mut writer = ArrayWriter::create(io, &folder.join("rows.bin"), self.dtype)?;
+            let mut writer = ArrayWriter::bare(
+                io,
+                &folder.join("rows.bin"),
+                self.dtype,
+                ArrayWriter::BUFFER_BYTES,
+            )?;
             let mut reader = Reader::new(io, Reader::ARENA_BYTES);
             // A table of blocks ends before its file does.
             let mut left = self.bytes() as usize;

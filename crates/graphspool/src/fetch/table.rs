@@ -1,16 +1,18 @@
 //! Fixed-width rows in a file or in memory. Features, labels and topology are all tables.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
+use super::checks::UnitChecksums;
 use super::{Place, Resident};
-use crate::Result;
 use crate::error::{Kind, fail};
 use crate::io::folder::Volume;
-use crate::io::{DataFile, Extent, Io, Rates, Stamp};
+use crate::io::{Extent, Io, KnownFile, Rates, Reader, Span};
 use crate::memory::Bytes;
 use crate::store::{ArrayEntry, Dtype, Entry, fingerprint};
 use crate::sync::Mutex;
+use crate::{Error, Result};
 
 pub struct Table {
     /// How messages name it.
@@ -27,27 +29,66 @@ pub struct Table {
 
 pub(super) enum Source {
     Memory(Bytes),
-    File(FileSource),
+    File(Arc<FileSource>),
 }
 
-#[derive(Clone)]
 pub(super) struct FileSource {
-    pub file: Arc<DataFile>,
+    pub file: KnownFile,
     pub offset: u64,
+    pub bytes: u64,
     /// Empty for a user's file that was never imported.
     pub extents: Vec<Extent>,
-    /// The file as it was when opened, if it must not change.
-    stamp: Option<Stamp>,
-    /// False for a user's file or a network file, whose mapped pages could fail under us.
+    pub units: OnceLock<UnitChecksums>,
+    /// Whether it holds another table's unit checksums.
+    is_checksums: bool,
+    /// Whether a change to the file is an error.
+    pub is_watched: bool,
+    /// The file's `status_ns` when its contents were last known to be right.
+    pub checked_ns: AtomicI64,
+    /// False for a user's file or a network file, which may change or fail at any time.
     pub mappable: bool,
     pub entry: Option<Entry>,
-    gap_bytes: Arc<Mutex<u64>>,
+    gap_bytes: AtomicU64,
 }
 
 impl FileSource {
-    fn new(file: Arc<DataFile>, offset: u64) -> Self {
-        let gap_bytes = Arc::new(Rates::ASSUMED.gap_bytes().into());
-        Self { file, offset, extents: vec![], stamp: None, mappable: false, entry: None, gap_bytes }
+    fn new(file: KnownFile, offset: u64, bytes: u64) -> Self {
+        Self {
+            checked_ns: file.first.status_ns.into(),
+            file,
+            offset,
+            bytes,
+            extents: Vec::new(),
+            units: OnceLock::new(),
+            is_checksums: false,
+            is_watched: true,
+            mappable: false,
+            entry: None,
+            gap_bytes: Rates::ASSUMED.gap_bytes().into(),
+        }
+    }
+
+    /// Whether parts of it are compared with checksums when they are read.
+    pub fn is_checked(&self) -> bool {
+        self.bytes > 0 && !self.extents.is_empty() && !self.is_checksums
+    }
+
+    /// Marks an error that was met in this file.
+    pub fn blame(&self, error: Error) -> Error {
+        Error { is_in_source: self.entry.is_none(), ..error }
+    }
+
+    /// As `Reader::read`, with the file's own errors told from those of `sink`.
+    pub fn read(
+        &self,
+        reader: &mut Reader,
+        spans: impl Iterator<Item = Span>,
+        mut sink: impl FnMut(Span, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut has_sink_failed = false;
+        let sink = |span, bytes: &[u8]| sink(span, bytes).inspect_err(|_| has_sink_failed = true);
+        let result = self.file.open().and_then(|file| reader.read(&file, spans, sink));
+        result.map_err(|error| if has_sink_failed { error } else { self.blame(error) })
     }
 }
 
@@ -69,28 +110,22 @@ impl Table {
         table
     }
 
-    /// A user's file, read as it is at each moment.
+    /// A user's file. Unless it `is_watched`, it is read as it is at each moment.
     pub fn in_file(
         io: &Io,
-        path: &Path,
-        offset: u64,
+        (path, offset): (&Path, u64),
         dtype: Dtype,
         shape: Vec<u64>,
+        is_watched: bool,
     ) -> Result<Self> {
-        let file = DataFile::open(&*io.disk, path)?;
-        let key = fingerprint(&(path, offset, dtype, &shape, file.stamp()?.modified_ns));
-        let source = Source::File(FileSource::new(file, offset));
-        let table = Self::new(path.display().to_string(), dtype, shape, source);
+        let file = KnownFile::new(&io.disk, path)?;
+        let key = fingerprint(&(path, offset, dtype, &shape, file.first));
+        let bytes = shape.iter().product::<u64>() * dtype.bytes() as u64;
+        let source = FileSource { is_watched, ..FileSource::new(file, offset, bytes) };
+        let table =
+            Self::new(path.display().to_string(), dtype, shape, Source::File(source.into()));
         table.key.get_or_init(|| key);
         Ok(table)
-    }
-
-    /// Makes any later change to its file an error, for a table whose rows are cached.
-    pub fn watched(mut self) -> Result<Self> {
-        if let Source::File(source) = &mut self.source {
-            source.stamp = Some(source.file.stamp()?);
-        }
-        Ok(self)
     }
 
     /// An array of the manifest in `folder`, whose id is `owner`. Its size is checked here.
@@ -100,18 +135,36 @@ impl Table {
         array: &ArrayEntry,
         entry: Option<Entry>,
     ) -> Result<Self> {
+        let table = Self::open_array(io, (folder, owner), array, entry.clone(), false)?;
+        if let Some(of) = &array.units {
+            let sums = Self::open_array(io, (folder, owner), &of.crc32c, entry, true)?;
+            table.set_checksums(UnitChecksums { units: of.units, table: sums.into() });
+        }
+        Ok(table)
+    }
+
+    pub(super) fn open_array(
+        io: &Io,
+        (folder, owner): (&Path, &str),
+        array: &ArrayEntry,
+        entry: Option<Entry>,
+        is_checksums: bool,
+    ) -> Result<Self> {
         let path = folder.join(&array.file.path);
         let label = path.display().to_string();
         if !array.is_sound() {
             fail!(Damaged, "{label}: the sizes in its manifest disagree. Make it again.");
         }
-        let file = match DataFile::open(&*io.disk, &path) {
+        let file = match KnownFile::new(&io.disk, &path) {
+            Err(e) if e.kind == Kind::Missing && is_checksums => {
+                fail!(Missing, "{label}: is missing. `graphspool verify --upgrade` makes it again.")
+            }
             Err(e) if e.kind == Kind::Missing => {
                 fail!(Missing, "{label}: is missing. Put it back, or import the graph again.")
             }
             opened => opened?,
         };
-        let (stamp, expected) = (file.stamp()?, array.file.stamp.bytes);
+        let (stamp, expected) = (file.first.stamp, array.file.stamp.bytes);
         if stamp.bytes != expected {
             let cause = if stamp.bytes < expected { "truncated" } else { "changed" };
             fail!(
@@ -124,12 +177,12 @@ impl Table {
         let local = entry.is_some() || !Volume::of(&path)?.is_network;
         let source = FileSource {
             extents: array.extents.clone(),
-            stamp: Some(stamp),
+            is_checksums,
             mappable: local && !array.file.is_external() && array.offset() == 0,
             entry,
-            ..FileSource::new(file, array.offset())
+            ..FileSource::new(file, array.offset(), array.bytes())
         };
-        let table = Self::new(label, array.dtype, array.shape.clone(), Source::File(source));
+        let table = Self::new(label, array.dtype, array.shape.clone(), Source::File(source.into()));
         table.key.get_or_init(|| fingerprint(&(owner, &array.file.path, &array.extents)));
         Ok(Self { owner: owner.into(), ..table })
     }
@@ -169,15 +222,17 @@ impl Table {
         if self.owner.is_empty() { self.key() } else { &self.owner }
     }
 
-    pub fn file(&self) -> Option<&Arc<DataFile>> {
-        match &self.source {
-            Source::File(source) if self.bytes() > 0 => Some(&source.file),
-            _ => None,
-        }
+    pub(super) fn file_source(&self) -> Option<&FileSource> {
+        if let Source::File(source) = &self.source { Some(source) } else { None }
+    }
+
+    /// `None` if it is in memory, or empty.
+    pub fn file(&self) -> Option<&KnownFile> {
+        self.file_source().filter(|_| self.bytes() > 0).map(|source| &source.file)
     }
 
     pub fn is_in_scratch(&self) -> bool {
-        matches!(&self.source, Source::File(FileSource { entry: Some(_), .. }))
+        self.file_source().is_some_and(|source| source.entry.is_some())
     }
 
     /// The tables without repeats, in order of first appearance.
@@ -200,26 +255,14 @@ impl Table {
 
     /// Fits the merging of nearby reads to the disk.
     pub fn set_rates(&self, rates: Rates) {
-        if let Source::File(source) = &self.source {
-            *source.gap_bytes.lock() = rates.gap_bytes();
+        let tables = [self].into_iter().chain(self.checksums().map(|table| &**table));
+        for source in tables.filter_map(Self::file_source) {
+            source.gap_bytes.store(rates.gap_bytes(), Relaxed);
         }
     }
 
     /// The longest gap between two rows that share a read.
     pub fn gap_bytes(&self) -> u64 {
-        if let Source::File(source) = &self.source { *source.gap_bytes.lock() } else { 0 }
-    }
-
-    pub fn check_unchanged(&self) -> Result<()> {
-        if let Source::File(FileSource { file, stamp: Some(stamp), .. }) = &self.source
-            && file.stamp()? != *stamp
-        {
-            fail!(
-                Damaged,
-                "{}: changed while it was in use. Open the graph and make its loaders again.",
-                self.label
-            );
-        }
-        Ok(())
+        self.file_source().map_or(0, |source| source.gap_bytes.load(Relaxed))
     }
 }

@@ -1,6 +1,6 @@
 //! Open files, past the page cache where the file system allows it.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::io::ErrorKind;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -21,17 +21,22 @@ use crate::{Error, Result};
 const BEHIND_FROM_BYTES: u64 = 16 << 20;
 
 /// What tells cheaply that a file has changed.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub bytes: u64,
     pub modified_ns: i64,
 }
 
+impl From<&Metadata> for Stamp {
+    fn from(meta: &Metadata) -> Self {
+        let modified_ns = meta.mtime().wrapping_mul(1_000_000_000).wrapping_add(meta.mtime_nsec());
+        Self { bytes: meta.len(), modified_ns }
+    }
+}
+
 impl Stamp {
     fn of(file: &File, path: &Path) -> Result<Self> {
-        let meta = file.metadata().map_err(|e| Error::io(path, "inspect it", e))?;
-        let modified_ns = meta.mtime().wrapping_mul(1_000_000_000).wrapping_add(meta.mtime_nsec());
-        Ok(Self { bytes: meta.len(), modified_ns })
+        Ok(Self::from(&file.metadata().map_err(|e| Error::io(path, "inspect it", e))?))
     }
 }
 

@@ -6,24 +6,32 @@ use memmap2::{Advice, Mmap, UncheckedAdvice};
 use rustix::io::Errno;
 
 use super::DataFile;
+use super::bus_errors::Guard;
 use crate::{Error, Result};
 
 pub struct Mapping {
+    guard: Guard,
     map: Mmap,
     path: std::path::PathBuf,
 }
 
 impl Mapping {
-    /// Only for files that graphspool wrote, which are replaced and never rewritten.
+    /// Only for files that graphspool wrote. Someone may still write over one, so its owner checks
+    /// the file, and `has_failed`, before it uses what it has read.
     pub fn new(file: &DataFile) -> Result<Self> {
         let path = file.path().to_owned();
         // A handle of its own would race with a replacement, so the advice is undone on this one.
         let _ = rustix::fs::fadvise(file.handle(), 0, None, rustix::fs::Advice::Normal);
-        // SAFETY: published files are immutable.
+        // SAFETY: the bytes are only read as plain numbers, and every index made of them is checked.
         let map = unsafe { Mmap::map(file.handle()) }.map_err(|e| Error::io(&path, "map it", e))?;
         // Huge pages take about a fifth off a gather. The advice must precede the first touch.
         let _ = map.advise(Advice::HugePage);
-        Ok(Self { map, path })
+        Ok(Self { guard: Guard::new(&map), map, path })
+    }
+
+    /// Whether a page could not be read, after which the whole mapping holds zeros.
+    pub fn has_failed(&self) -> bool {
+        self.guard.has_failed()
     }
 
     /// Reads the range in, so that a failing disk gives an error here and not SIGBUS later.

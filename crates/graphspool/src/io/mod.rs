@@ -1,9 +1,11 @@
 //! Every system call on data files.
 
 mod behind;
+mod bus_errors;
 mod disk;
 mod file;
 pub mod folder;
+mod known;
 mod map;
 mod probe;
 mod reader;
@@ -16,6 +18,7 @@ use std::sync::Arc;
 
 pub use disk::{Backend, Completion, Disk, Queue, ReadOp, SystemDisk};
 pub use file::{DataFile, OutputFile, Stamp};
+pub use known::{Descriptor, KnownFile, Status};
 pub use map::Mapping;
 pub use probe::{Rates, measure_reads, measure_writes};
 pub use reader::{Reader, Span};

@@ -80,7 +80,18 @@ impl Stream {
     }
 
     #[inline]
-    pub fn push(&mut self, file: &OutputFile, mut bytes: &[u8]) -> Result<()> {
+    pub fn push(&mut self, file: &OutputFile, bytes: &[u8]) -> Result<()> {
+        self.push_showing(file, bytes, |_| Ok(()))
+    }
+
+    /// The same, and shows `full` each buffer before it is written.
+    #[inline]
+    pub fn push_showing(
+        &mut self,
+        file: &OutputFile,
+        mut bytes: &[u8],
+        mut full: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         while !bytes.is_empty() {
             let room = &mut self.buffer[self.waiting.end..];
             let (part, rest) = bytes.split_at(bytes.len().min(room.len()));
@@ -88,10 +99,15 @@ impl Stream {
             self.waiting.end += part.len();
             bytes = rest;
             if self.waiting.end == self.buffer.len() {
+                full(self.waiting())?;
                 self.pass_on(file)?;
             }
         }
         Ok(())
+    }
+
+    pub fn waiting(&self) -> &[u8] {
+        &self.buffer[self.waiting.clone()]
     }
 
     /// Writes what is waiting, and returns all that has been written.

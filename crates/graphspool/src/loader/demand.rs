@@ -214,6 +214,8 @@ impl Demand {
         let all = looked_up
             .chain(paged)
             .chain(self.source.seed_tables().into_iter().map(|table| (table, None)));
+        let checksums = |table: &Table| table.checksums().cloned().map(|sums| (sums, None));
+        let all = all.flat_map(|of| checksums(&of.0).into_iter().chain([of]));
         all.filter(|(table, _)| table.file().is_some()).collect()
     }
 }

@@ -90,7 +90,7 @@ impl Engine {
         let large = table.bytes() >= LARGE_FILE_BYTES;
         let time = Duration::from_millis(if large { 200 } else { 20 });
         let backend = (self.options.io as u8, large);
-        self.remember(io, file.path(), &backend, || measure_reads(io, file, time))
+        self.remember(io, file.path(), &backend, || measure_reads(io, &file.open()?, time))
     }
 
     pub(super) fn scratch_rates(&self, io: &Io) -> Result<ScratchRates> {

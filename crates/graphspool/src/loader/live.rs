@@ -166,6 +166,8 @@ impl Loader {
         let (core, pass) = (self.core.clone(), Arc::new(pass));
         let lease = self.admit_and_pack(io, &pass)?;
         let batches = core.demand.source.batches();
+        let columns = core.demand.columns().into_iter().map(|(table, _)| table);
+        let mapped = columns.chain(core.demand.source.pinned().0.iter().cloned()).collect();
         let (kept, plan_for) = (self.schedule.clone(), (core.clone(), lease.clone(), pass.clone()));
         let plan = move |io: &Io| {
             let (core, lease, pass) = &plan_for;
@@ -203,6 +205,7 @@ impl Loader {
             jobs,
             self.core.stats.clone(),
             lease,
+            mapped,
         )
     }
 

@@ -53,6 +53,7 @@ impl Epoch {
         jobs: impl Iterator<Item = Job> + Send + 'static,
         stats: Arc<Mutex<Stats>>,
         lease: Arc<dyn Any + Send + Sync>,
+        mapped: Vec<Arc<crate::fetch::Table>>,
     ) -> Result<Self> {
         let io = io.branch();
         let (monitor, hungry) = (io.monitor.clone(), Arc::new(AtomicBool::new(false)));
@@ -123,6 +124,7 @@ impl Epoch {
             };
             for draft in staged {
                 let batch = Error::catch(|| gather(draft?));
+                let batch = mapped.iter().try_for_each(|of| of.check_mapping(&io)).and(batch);
                 if vacate.recv().is_err() || finishing.send(batch).is_err() {
                     return;
                 }

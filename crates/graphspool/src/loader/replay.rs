@@ -71,6 +71,7 @@ impl Replay {
         engine.pressure.lock().review(engine);
         let depths = hot.arrange(io, &mut placed, ranks)?;
         let tables = Arc::new((placed.clone(), self.tiers.clone()));
+        let mapped = placed.clone();
         drop(placed);
         self.stats.lock().wait.prepare += started.elapsed().as_secs_f64();
         let jobs = Arc::new(pass).tickets(hot.spool.manifest.batches).map(move |(_, ticket)| {
@@ -80,7 +81,14 @@ impl Replay {
                 draft(&hot.spool, &tables, &ticket, space, &hot.engine.pool)
             }) as Job
         });
-        Epoch::start(&self.io, (depths, &engine.pool), jobs, self.stats.clone(), Arc::new(()))
+        Epoch::start(
+            &self.io,
+            (depths, &engine.pool),
+            jobs,
+            self.stats.clone(),
+            Arc::new(()),
+            mapped,
+        )
     }
 }
 
@@ -129,8 +137,7 @@ impl HotRows {
             table.mapped().expect("mapped above").hold(io, count * table.row_bytes as u64)?;
             table.set_place(Place::Hot { ranking: None, rows, count });
             if count < table.rows() {
-                // Reads of single rows are not checked, so these are now, once.
-                catalog.check(io, table)?;
+                catalog.add_checksums(io, table)?;
             }
         }
         let (pool_bytes, flight_bytes) =

@@ -11,7 +11,6 @@ use super::demand::{Demand, Depths, spare_bytes, topology_bytes};
 use super::pressure::Held;
 use super::shares::{Column, Flights, choose_whole};
 use crate::Result;
-use crate::error::Kind;
 use crate::fetch::{HotFile, HotJob, Place, Ranking, Resident, Table};
 use crate::io::{Extent, Io};
 use crate::sample::Space;
@@ -113,7 +112,7 @@ impl Residency {
             self.mapped([&**demand].into_iter()).iter().for_each(|map| map.doubt());
         }
         // A file that has changed stops only the loaders that read it.
-        demand.columns().iter().try_for_each(|(table, _)| table.check_unchanged())?;
+        demand.columns().iter().try_for_each(|(table, _)| table.check_unchanged(io))?;
         engine.pressure.lock().review(engine);
         let (split, depths) = self.arrange(engine, io, &Flights { demands, ranks }, passenger)?;
         let (demand, last_use) = (demand.clone(), self.last_use.clone());
@@ -153,7 +152,7 @@ impl Residency {
         pinned.try_for_each(|table| table.pin(io, &engine.scratch).map(drop))?;
         let mut columns: Vec<Column> = Vec::new();
         let wanted = live.iter().flat_map(|demand| demand.columns());
-        for (table, space) in wanted.filter(|(table, _)| table.check_unchanged().is_ok()) {
+        for (table, space) in wanted.filter(|(table, _)| table.check_unchanged(io).is_ok()) {
             match columns.iter_mut().find(|known| Arc::ptr_eq(&known.table, &table)) {
                 Some(known) => known.space = known.space.or(space),
                 None => columns.push(Column { count: table.rows(), table, space, ranking: None }),
@@ -320,7 +319,7 @@ impl Residency {
                 _ => table.pin(io, &engine.scratch).map(Place::Whole),
             };
             match place {
-                Err(e) if [Kind::Io, Kind::Missing].contains(&e.kind) => {
+                Err(e) if e.is_of_scratch() => {
                     io.monitor.warn(format!(
                         "{e} Until then, all rows of {} are read from disk.",
                         table.label

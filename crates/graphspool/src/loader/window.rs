@@ -220,6 +220,8 @@ struct Packs {
 struct Outcome {
     /// `None` inside if packing failed.
     packs: OnceLock<Option<Packs>>,
+    /// A fault in the store itself.
+    failure: OnceLock<Error>,
     signal: (Mutex<()>, Condvar),
 }
 
@@ -306,6 +308,9 @@ impl Window {
             monitor.check()?;
             guard = changed.wait_timeout(guard, TICK).unwrap_or_else(PoisonError::into_inner).0;
         }
+        if let Some(failure) = self.outcome.failure.get() {
+            return Err(failure.clone());
+        }
         let (packs, slot) = (self.outcome.packs.get(), (now, self.setting.pass.shard.rank));
         let packs = packs.and_then(Option::as_ref);
         Ok(packs.and_then(|packs| Some((packs, packs.slots.binary_search(&slot).ok()?))))
@@ -333,12 +338,12 @@ impl Window {
 }
 
 impl Outcome {
-    /// A fault in the store itself is met again, and raised, by the direct reads.
     fn settle(&self, io: &Io, result: Result<Packs>) {
-        if let Err(e) = &result
-            && e.kind != Kind::Cancelled
-        {
-            io.monitor.warn(format!("{e} Until then, cold rows are read one by one."));
+        match &result {
+            Err(e) if e.kind == Kind::Cancelled => {}
+            Err(e) if e.is_in_source => drop(self.failure.set(e.clone())),
+            Err(e) => io.monitor.warn(format!("{e} Until then, cold rows are read one by one.")),
+            Ok(_) => {}
         }
         let _guard = self.signal.0.lock();
         self.packs.get_or_init(|| result.ok());

@@ -21,6 +21,16 @@ impl Bytes {
         Self(owner)
     }
 
+    pub fn from_vec<T: bytemuck::Pod + Send + Sync>(items: Vec<T>) -> Self {
+        struct Items<T>(Vec<T>);
+        impl<T: bytemuck::Pod> AsRef<[u8]> for Items<T> {
+            fn as_ref(&self) -> &[u8] {
+                bytemuck::cast_slice(&self.0)
+            }
+        }
+        Self(Arc::new(Items(items)))
+    }
+
     /// For mappings and buffers, which are aligned for any number.
     pub fn cast<T: bytemuck::Pod>(&self) -> &[T] {
         if self.is_empty() { &[] } else { bytemuck::cast_slice(self) }

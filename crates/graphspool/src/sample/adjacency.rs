@@ -30,6 +30,15 @@ impl Graph {
         let Store { manifest, .. } = Store::open(path)?;
         Ok(Self { catalog: Catalog::new(path, &manifest.id, &scratch), manifest, scratch })
     }
+
+    /// `array` may come from a spool that was written before the store got unit checksums.
+    pub fn table(&self, io: &Io, array: &ArrayEntry) -> Result<Arc<Table>> {
+        let is_same = |own: &&ArrayEntry| {
+            (&own.file.path, &own.shape, own.dtype, &own.extents)
+                == (&array.file.path, &array.shape, array.dtype, &array.extents)
+        };
+        self.catalog.table(io, self.manifest.arrays().find(is_same).unwrap_or(array))
+    }
 }
 
 /// The arrays that have an element for each edge.
@@ -78,34 +87,32 @@ impl<'a> Pins<'a> {
         table.pin(self.io, &self.graph.scratch)
     }
 
-    fn page(&mut self, table: Arc<Table>, space: Space, limit: Option<u64>) -> Result<OnDisk> {
+    fn page(&mut self, table: Arc<Table>, space: Space) -> Result<OnDisk> {
         let list = self.paged.get_or_insert_default();
         if let Some(known) = list.iter().find(|of| Arc::ptr_eq(&of.array.elements, &table)) {
             return Ok(known.clone());
         }
-        let array = Arc::new(Paged::new(self.io, &self.graph.catalog, table, limit)?);
+        let array = Arc::new(Paged::new(self.io, &self.graph.catalog, table)?);
         list.push(OnDisk { number: list.len(), array, space });
         Ok(list[list.len() - 1].clone())
     }
 
-    /// `tables` hold `relation`, or an index of it.
+    /// `tables` hold a relation, or an index of one.
     pub fn adjacency(
         &mut self,
-        relation: usize,
         offsets: Arc<Table>,
         tables: PerEdge<Arc<Table>>,
     ) -> Result<Adjacency> {
         let (offsets, PerEdge { sources, rows, times, sums }) = (self.pin(offsets)?, tables);
         let wide_rows = rows.as_ref().is_some_and(|rows| rows.row_bytes == 8);
         let edges = if self.paged.is_some() {
-            let (manifest, space) = (&self.graph.manifest, Space::blocks_of(&sources));
-            let of = &manifest.relations[relation];
-            let mut page = |table, limit| self.page(table, space, limit);
+            let space = Space::blocks_of(&sources);
+            let mut page = |table| self.page(table, space);
             Edges::Paged(PerEdge {
-                sources: page(sources, Some(manifest.nodes[of.src].count))?,
-                rows: rows.map(|table| page(table, Some(of.rows))).transpose()?,
-                times: times.map(|table| page(table, None)).transpose()?,
-                sums: sums.map(|table| page(table, None)).transpose()?,
+                sources: page(sources)?,
+                rows: rows.map(&mut page).transpose()?,
+                times: times.map(&mut page).transpose()?,
+                sums: sums.map(&mut page).transpose()?,
             })
         } else {
             let sources = self.pin(sources)?;
@@ -122,7 +129,7 @@ impl<'a> Pins<'a> {
         let open = |array: &ArrayEntry| self.graph.catalog.table(self.io, array);
         let rows = relation.edge_ids.as_ref().filter(|_| with_rows).map(open).transpose()?;
         let tables = PerEdge { sources: open(&relation.sources)?, rows, times: None, sums: None };
-        self.adjacency(at, open(&relation.offsets)?, tables)
+        self.adjacency(open(&relation.offsets)?, tables)
     }
 }
 

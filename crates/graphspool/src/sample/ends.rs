@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::adjacency::{Adjacency, Graph, Pins};
 use crate::Result;
 use crate::fetch::Table;
-use crate::io::{Io, Reader};
+use crate::io::Reader;
 
 /// A source and a destination as one key.
 #[inline]
@@ -21,8 +21,18 @@ enum Source {
 }
 
 impl Ends {
-    pub fn of(io: &Io, graph: &Graph, relation: usize) -> Result<Self> {
-        Self::open(&mut Pins::new(io, graph, true), relation)
+    /// The ends of some rows, for a caller that has no sampler.
+    pub fn read_once(
+        reader: &mut Reader,
+        graph: &Graph,
+        relation: usize,
+        rows: &[u64],
+    ) -> Result<Vec<[u32; 2]>> {
+        let io = reader.io().clone();
+        let mut pins = Pins::new(&io, graph, true);
+        let ends = Self::open(&mut pins, relation)?;
+        let read = crate::Error::catch(|| ends.read(reader, rows));
+        pins.tables.iter().try_for_each(|table| table.check_mapping(&io)).and(read)
     }
 
     pub(super) fn open(pins: &mut Pins, relation: usize) -> Result<Self> {

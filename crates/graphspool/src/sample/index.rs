@@ -80,7 +80,7 @@ pub fn open(
         };
         // A damaged entry is built again, and must leave no trace in the budget.
         let mut pins = pins.clone();
-        Ok(Some((pins.adjacency(relation, table(&index.offsets)?, tables)?, pins)))
+        Ok(Some((pins.adjacency(table(&index.offsets)?, tables)?, pins)))
     };
     let build = |folder: &Path| recipe.build(Pins::new(io, graph, true), folder);
     let (adjacency, opened) = graph.scratch.obtain(io, ("index", &key), bytes, open, build)?;
@@ -200,6 +200,9 @@ impl Recipe<'_> {
             task.advance(view.offsets[end] - view.offsets[first])
         })?;
         offsets.push(&[total])?;
+        let read =
+            pins.tables.iter().map(|table| &**table).chain(columns.iter().flatten().map(|of| of.0));
+        read.into_iter().try_for_each(|table| table.check_mapping(io))?;
         Ok(Index {
             offsets: offsets.finish(vec![nodes as u64 + 1])?,
             sources: sources.finish(vec![total])?,

@@ -100,6 +100,11 @@ pub trait Subgraphs: Send + Sync {
     /// Tables that it needs wholly in memory, and the bytes that it holds besides.
     fn pinned(&self) -> (&[Arc<Table>], u64);
 
+    /// Fails if a mapped table has changed, so that what was sampled from it may be wrong.
+    fn check_unchanged(&self, io: &Io) -> Result<()> {
+        self.pinned().0.iter().try_for_each(|table| table.check_mapping(io))
+    }
+
     /// The arrays of the topology that stay on disk, and in how many hops it reads them.
     fn paged(&self) -> (&[OnDisk], usize) {
         (&[], 0)

@@ -11,9 +11,9 @@ pub use reader::Spool;
 pub use writer::{Order, write};
 
 use crate::fetch::Tier;
-use crate::store::ArrayEntry;
+use crate::store::{ArrayEntry, Format};
 
-const FORMAT: &str = "graphspool-spool";
+const FORMAT: Format = Format { name: "graphspool-spool", oldest: 1, newest: 1 };
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {

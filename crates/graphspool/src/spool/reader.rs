@@ -7,7 +7,7 @@ use super::{FORMAT, Manifest, Part, record};
 use crate::Result;
 use crate::error::{Kind, fail};
 use crate::fetch::{Catalog, Table};
-use crate::io::{DataFile, Extent, Io, Reader, folder};
+use crate::io::{DataFile, Extent, Io, KnownFile, Reader, folder};
 use crate::memory::Pool;
 use crate::sample::{Array, Batches, Lookup, Space, Subgraphs, Ticket, Workspace, sample_many};
 use crate::store::{ArrayEntry, Dtype, MANIFEST, Scratch, document};
@@ -32,7 +32,7 @@ impl Spool {
             };
             fail!(Missing, "{}: {cause}.", path.display());
         }
-        let manifest: Manifest = document::read(&path.join(MANIFEST), FORMAT)?;
+        let manifest: Manifest = document::read(&path.join(MANIFEST), FORMAT)?.0;
         let catalog = Catalog::new(path, &manifest.id, scratch);
         let spool = Self { path: path.into(), manifest, catalog, spaces: Vec::new() };
         if !spool.is_sound() {
@@ -115,7 +115,7 @@ impl Spool {
                 "{}: is missing. Copy this rank's folder of the spool to this host.",
                 self.path.join(&array.file.path).display()
             ),
-            table => Ok(table?.file().cloned()),
+            table => table?.file().map(KnownFile::open).transpose(),
         }
     }
 

@@ -17,10 +17,13 @@ use crate::io::folder::{self, Staging, Volume};
 use crate::io::{Extent, Io, OutputFile, PAGE_BYTES, Stream};
 use crate::memory::{Bytes, Pool};
 use crate::sample::{Array, Batches, Lookup, Workspace, sample_many};
-use crate::store::{ArrayEntry, Dtype, FileEntry, MANIFEST, document, fingerprint, unique_id};
+use crate::store::{
+    ArrayEntry, Dtype, FileEntry, Format, MANIFEST, document, fingerprint, unique_id,
+};
 
 const PROGRESS: &str = "progress.json";
-const PROGRESS_FORMAT: &str = "graphspool-progress";
+/// What version 1 swept was not checked, so it is not resumed.
+const PROGRESS_FORMAT: Format = Format { name: "graphspool-progress", oldest: 2, newest: 2 };
 /// Each takes about 100 bytes of the manifest.
 const MAX_EXTENTS: usize = 2_000_000;
 const MAX_PACKER_BYTES: u64 = 512 << 20;
@@ -77,6 +80,7 @@ pub fn write(io: &Io, target: &Path, order: &Order) -> Result<Manifest> {
     }
     let mut staging = Staging::begin(target, true)?;
     let written = fill(io, &staging, target, order);
+    let written = written.map_err(|e| order.batches.source.check_unchanged(io).err().unwrap_or(e));
     let resumable = folder::exists(&staging.path().join(PROGRESS));
     match written {
         Ok(manifest) => staging.publish(io).map(|()| manifest),
@@ -103,7 +107,8 @@ fn fill(io: &Io, staging: &Staging, target: &Path, order: &Order) -> Result<Mani
         hot,
         fields,
     ));
-    let saved = document::read::<Progress>(&root.join(PROGRESS), PROGRESS_FORMAT).ok();
+    let saved =
+        document::read::<Progress>(&root.join(PROGRESS), PROGRESS_FORMAT).ok().map(|of| of.0);
     let saved = saved.filter(|saved| saved.plan == plan && saved.columns.len() == tables.len());
     if saved.is_none() {
         staging.clear()?;
@@ -143,6 +148,7 @@ fn fill(io: &Io, staging: &Staging, target: &Path, order: &Order) -> Result<Mani
         manifest.parts.iter_mut().zip(arrays).for_each(|(part, pack)| part.packs.push(pack));
     }
     (0..order.parts).try_for_each(|part| folder::sync(io, &root.join(part_name(part))))?;
+    order.batches.source.check_unchanged(io)?;
     document::write(io, &root.join(MANIFEST), FORMAT, &manifest)?;
     folder::remove(&root.join(PROGRESS))?;
     Ok(manifest)
@@ -166,7 +172,7 @@ fn seal(
         Some(table) => (table.dtype, table.shape_of(bytes / table.row_bytes as u64)),
         None => (Dtype::Uint8, vec![bytes]),
     };
-    Ok(ArrayEntry { dtype, shape, file, extents })
+    Ok(ArrayEntry { dtype, shape, file, extents, units: None })
 }
 
 /// One batch, ready to be written.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Dtype;
+use super::{Dtype, Units, UnitsEntry, UnitsWriter};
 use crate::Result;
 use crate::io::{Extent, Io, OutputFile, Stamp, Stream};
 
@@ -37,6 +37,9 @@ pub struct ArrayEntry {
     pub file: FileEntry,
     /// They follow one another without gaps. A store's arrays have one each.
     pub extents: Vec<Extent>,
+    /// Absent from small arrays, from spools, and from what version 1 of the store wrote.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub units: Option<Box<UnitsEntry>>,
 }
 
 impl ArrayEntry {
@@ -52,6 +55,11 @@ impl ArrayEntry {
         self.extents.iter().map(|extent| extent.bytes).sum()
     }
 
+    /// It, and the array of its unit checksums.
+    pub fn with_checksums(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.units.iter().map(|units| &units.crc32c))
+    }
+
     /// Whether shape, extents and file size agree, so that later arithmetic cannot overflow.
     pub fn is_sound(&self) -> bool {
         let product = |bytes: u64, &len: &u64| bytes.checked_mul(len).filter(|&n| n < 1 << 62);
@@ -60,6 +68,7 @@ impl ArrayEntry {
             && self.extents.windows(2).all(|pair| pair[0].end() == pair[1].offset)
             && self.shape.iter().rev().try_fold(self.dtype.bytes() as u64, product)
                 == Some(self.bytes())
+            && self.units.iter().all(|units| units.fits(self.bytes()))
     }
 }
 
@@ -68,15 +77,27 @@ pub struct ArrayWriter {
     file: OutputFile,
     stream: Stream,
     dtype: Dtype,
+    units: Option<UnitsWriter>,
 }
 
 impl ArrayWriter {
     pub const BUFFER_BYTES: usize = 2 << 20;
 
+    /// For narrow rows.
     pub fn create(io: &Io, path: &Path, dtype: Dtype) -> Result<Self> {
+        Self::for_rows(io, path, dtype, 0)
+    }
+
+    pub fn for_rows(io: &Io, path: &Path, dtype: Dtype, row_bytes: u64) -> Result<Self> {
+        let units = Some(UnitsWriter::new(io, path, Units::new(row_bytes, 0)));
+        Ok(Self { units, ..Self::bare(io, path, dtype, Self::BUFFER_BYTES)? })
+    }
+
+    /// With no unit checksums, for an array that is only read whole.
+    pub fn bare(io: &Io, path: &Path, dtype: Dtype, buffer_bytes: usize) -> Result<Self> {
         let file = OutputFile::create(io, path)?;
-        let stream = Stream::new(&file, Extent::default(), Self::BUFFER_BYTES)?;
-        Ok(Self { file, stream, dtype })
+        let stream = Stream::new(&file, Extent::default(), buffer_bytes)?;
+        Ok(Self { file, stream, dtype, units: None })
     }
 
     pub fn file(&self) -> &OutputFile {
@@ -85,7 +106,8 @@ impl ArrayWriter {
 
     #[inline]
     pub fn push<T: bytemuck::Pod>(&mut self, items: &[T]) -> Result<()> {
-        self.stream.push(&self.file, bytemuck::cast_slice(items))
+        let full = |bytes: &[u8]| self.units.as_mut().map_or(Ok(()), |units| units.push(bytes));
+        self.stream.push_showing(&self.file, bytemuck::cast_slice(items), full)
     }
 
     /// Appends to an array of `Dtype::for_ids`.
@@ -97,9 +119,13 @@ impl ArrayWriter {
     }
 
     pub fn finish(mut self, shape: Vec<u64>) -> Result<ArrayEntry> {
+        let units = match self.units {
+            Some(mut units) => units.push(self.stream.waiting()).and_then(|()| units.finish())?,
+            None => None,
+        };
         let extents = vec![self.stream.flush(&self.file)?.clone()];
         let file = FileEntry::seal(&self.file)?;
-        let entry = ArrayEntry { dtype: self.dtype, shape, file, extents };
+        let entry = ArrayEntry { dtype: self.dtype, shape, file, extents, units };
         assert!(entry.is_sound(), "what was written fits the shape");
         Ok(entry)
     }

@@ -10,8 +10,15 @@ use crate::Result;
 use crate::error::fail;
 use crate::io::{Io, folder};
 
-pub const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 256 << 20;
+
+/// A kind of document, and the versions of it that are read. The newest is the one written.
+#[derive(Clone, Copy)]
+pub struct Format {
+    pub name: &'static str,
+    pub oldest: u32,
+    pub newest: u32,
+}
 
 #[derive(Deserialize)]
 struct Envelope<'a> {
@@ -29,16 +36,17 @@ fn wrap(format: &str, version: u32, content: &str) -> String {
     )
 }
 
-pub fn write(io: &Io, path: &Path, format: &str, content: &impl Serialize) -> Result<()> {
+pub fn write(io: &Io, path: &Path, format: Format, content: &impl Serialize) -> Result<()> {
     let content = serde_json::to_string_pretty(content).expect("documents have string keys");
-    folder::replace_file(io, path, wrap(format, VERSION, &content).as_bytes())
+    folder::replace_file(io, path, wrap(format.name, format.newest, &content).as_bytes())
 }
 
-pub fn read<T: DeserializeOwned>(path: &Path, format: &str) -> Result<T> {
+/// The content, and the version that it was written in.
+pub fn read<T: DeserializeOwned>(path: &Path, format: Format) -> Result<(T, u32)> {
     parse(&folder::read_small_file(path, MAX_BYTES)?, path, format)
 }
 
-pub fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path, format: &str) -> Result<T> {
+fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path, format: Format) -> Result<(T, u32)> {
     let path = path.display();
     let remedy = "Restore it from a copy, or make it again.";
     let envelope: Envelope = match serde_json::from_slice(bytes) {
@@ -49,15 +57,18 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path, format: &str) -> Re
     if wrap(&envelope.format, envelope.version, envelope.content.get()).as_bytes() != bytes {
         fail!(Damaged, "{path}: damaged or edited: its checksum does not match. {remedy}");
     }
-    if envelope.format != format {
-        fail!(Input, "{path}: this is a {}, where a {format} is needed.", envelope.format);
+    let (Format { name, oldest, newest }, version) = (format, envelope.version);
+    if envelope.format != name {
+        fail!(Input, "{path}: this is a {}, where a {name} is needed.", envelope.format);
     }
-    if envelope.version != VERSION {
-        let version = envelope.version;
+    if version > newest {
         fail!(Input, "{path}: format version {version} is newer than this graphspool. Upgrade it.");
     }
+    if version < oldest {
+        fail!(Input, "{path}: format version {version} is not one that is read. Make it again.");
+    }
     match serde_json::from_str(envelope.content.get()) {
-        Ok(content) => Ok(content),
+        Ok(content) => Ok((content, version)),
         Err(cause) => fail!(Damaged, "{path}: malformed: {cause}. {remedy}"),
     }
 }
@@ -66,21 +77,28 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path, format: &str) -> Re
 mod tests {
     use super::*;
 
+    const FORMAT: Format = Format { name: "kind", oldest: 2, newest: 3 };
+
+    fn read(text: &[u8]) -> Result<(Vec<u8>, u32)> {
+        parse(text, Path::new("f"), FORMAT)
+    }
+
     #[test]
     fn every_flipped_bit_is_found() {
-        let good = wrap("kind", VERSION, "[1, 2]").into_bytes();
-        assert_eq!(parse::<Vec<u8>>(&good, Path::new("f"), "kind").unwrap(), [1, 2]);
+        let good = wrap("kind", 3, "[1, 2]").into_bytes();
+        assert_eq!(read(&good).unwrap(), (vec![1, 2], 3));
         for bit in 0..good.len() * 8 {
             let mut bad = good.clone();
             bad[bit / 8] ^= 1 << (bit % 8);
-            assert!(parse::<Vec<u8>>(&bad, Path::new("f"), "kind").is_err(), "bit {bit}");
+            assert!(read(&bad).is_err(), "bit {bit}");
         }
     }
 
     #[test]
-    fn a_newer_version_asks_for_an_upgrade() {
-        let newer = wrap("kind", VERSION + 1, "[]");
-        let error = parse::<Vec<u8>>(newer.as_bytes(), Path::new("f"), "kind").unwrap_err();
-        assert!(error.message.contains("Upgrade"), "{error}");
+    fn a_range_of_versions_is_read() {
+        let of = |version| read(wrap("kind", version, "[]").as_bytes());
+        assert_eq!([of(2).unwrap().1, of(3).unwrap().1], [2, 3]);
+        assert!(of(1).unwrap_err().message.contains("Make it again"));
+        assert!(of(4).unwrap_err().message.contains("Upgrade"));
     }
 }

@@ -67,6 +67,18 @@ impl Manifest {
         }))
     }
 
+    pub fn arrays_mut(&mut self) -> impl Iterator<Item = &mut ArrayEntry> {
+        let of_nodes =
+            self.nodes.iter_mut().flat_map(|NodeType { columns, splits, extras, .. }| {
+                [columns, splits, extras].into_iter().flat_map(Arrays::values_mut)
+            });
+        of_nodes.chain(self.relations.iter_mut().flat_map(|relation| {
+            let Relation { offsets, sources, edge_ids, ends, columns, splits, .. } = relation;
+            let topology = [offsets, sources].into_iter().chain(edge_ids).chain(ends);
+            topology.chain(columns.values_mut()).chain(splits.values_mut())
+        }))
+    }
+
     /// The relation that owns the rows of relation `index`.
     pub fn owner(&self, index: usize) -> usize {
         self.relations[index].reverse_of.unwrap_or(index)

@@ -5,27 +5,37 @@ pub mod document;
 mod dtype;
 mod manifest;
 mod scratch;
+mod units;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use array::{ArrayEntry, ArrayWriter, FileEntry};
+pub use document::Format;
 pub use dtype::Dtype;
 pub use manifest::{Arrays, Manifest, NodeType, Relation};
 pub use scratch::{Entry, Scratch};
+pub use units::{UNITLESS_BYTES, UnitSums, Units, UnitsEntry, UnitsWriter};
 
 use crate::Result;
 use crate::error::fail;
-use crate::io::{Io, folder};
+use crate::io::Io;
+use crate::io::folder::{self, Lock};
 
 pub const MANIFEST: &str = "manifest.json";
-const FORMAT: &str = "graphspool-store";
+const LOCK: &str = "derive.lock";
 
 pub struct Store {
     pub path: PathBuf,
     pub manifest: Manifest,
+    pub version: u32,
 }
 
 impl Store {
+    pub const FORMAT: Format = Format { name: "graphspool-store", oldest: 1, newest: 2 };
+    /// What the name of every file or folder that is added to a published store starts with.
+    pub const ADDED: &str = "derived-";
+
     /// Reads the manifest, and checks that it holds together.
     pub fn open(path: &Path) -> Result<Self> {
         if !folder::exists(&path.join(MANIFEST)) {
@@ -33,16 +43,39 @@ impl Store {
                 if path.exists() { "not a store: it has no manifest.json" } else { "not found" };
             fail!(Missing, "{}: {cause}. Make a store with `graphspool import`.", path.display());
         }
-        let manifest: Manifest = document::read(&path.join(MANIFEST), FORMAT)?;
+        let (manifest, version): (Manifest, _) =
+            document::read(&path.join(MANIFEST), Self::FORMAT)?;
         if let Err(cause) = manifest.check() {
             fail!(Damaged, "{}: {cause}. Import the graph again.", path.join(MANIFEST).display());
         }
-        Ok(Self { path: path.into(), manifest })
+        Ok(Self { path: path.into(), manifest, version })
+    }
+
+    /// Runs `work`, which may add files and publish a manifest, while no other change is made.
+    pub fn change<T>(io: &Io, path: &Path, work: impl FnOnce(Self) -> Result<T>) -> Result<T> {
+        let _lock = Lock::wait(io, &path.join(LOCK), "waiting for another change to the store")?;
+        let result = Self::remove_unlisted(path).and_then(work);
+        // What a failure left, or what was replaced. The next change would remove it too.
+        let _ = Self::remove_unlisted(path).and_then(|_| folder::remove(&path.join(LOCK)));
+        result
+    }
+
+    fn remove_unlisted(path: &Path) -> Result<Self> {
+        let store = Self::open(path)?;
+        let arrays = store.manifest.arrays().flat_map(ArrayEntry::with_checksums);
+        let listed: HashSet<&str> = arrays.map(|array| &*array.file.path).collect();
+        for file in folder::list(path) {
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            if name.starts_with(Self::ADDED) && !listed.contains(&*name) {
+                folder::remove(&file)?;
+            }
+        }
+        Ok(store)
     }
 
     /// Publishes a manifest whose files are already durable.
     pub fn write_manifest(io: &Io, path: &Path, manifest: &Manifest) -> Result<()> {
-        document::write(io, &path.join(MANIFEST), FORMAT, manifest)
+        document::write(io, &path.join(MANIFEST), Self::FORMAT, manifest)
     }
 }
 

@@ -10,16 +10,16 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::document;
+use super::{Format, document};
 use crate::Result;
 use crate::error::{Kind, fail, show_bytes};
 use crate::io::Io;
 use crate::io::folder::{self, Lock, Volume};
 
 const INDEX: &str = "entry.json";
-const FORMAT: &str = "graphspool-scratch";
 /// Nothing of another name is ever removed.
-const KINDS: [&str; 8] = ["checked", "copy", "hot", "index", "probe", "ranks", "temp", "window"];
+const KINDS: [&str; 9] =
+    ["checked", "copy", "hot", "index", "probe", "ranks", "temp", "units", "window"];
 /// Entries of these kinds serve one run, and go when their last user does.
 const TRANSIENT: [&str; 2] = ["window", "temp"];
 
@@ -87,6 +87,9 @@ fn evict(path: &Path) {
 }
 
 impl Scratch {
+    /// An entry of any other version is built again.
+    pub const FORMAT: Format = Format { name: "graphspool-scratch", oldest: 2, newest: 2 };
+
     pub fn new(root: &Path, cap_bytes: Option<u64>) -> Self {
         Self { root: root.into(), cap_bytes }
     }
@@ -175,7 +178,9 @@ impl Scratch {
         build: impl FnOnce(&Path) -> Result<Index>,
     ) -> Result<T> {
         assert!(KINDS.contains(&kind));
-        let path = self.root.join(format!("{kind}-{fingerprint}"));
+        // Two releases that share a folder then leave each other's entries alone.
+        let name = super::fingerprint(&(Self::FORMAT.newest, fingerprint));
+        let path = self.root.join(format!("{kind}-{name}"));
         folder::create(&self.root)?;
         let label = format!("waiting while another process makes {}", path.display());
         let lock_path = folder::with_suffix(&path, ".lock");
@@ -185,20 +190,25 @@ impl Scratch {
             let Some(lock) = Lock::try_take(&index, false)? else { return Ok(None) };
             folder::touch(&index);
             let entry = Entry(Arc::new(Held { path: path.clone(), lock: Some(lock) }));
-            open(document::read(&index, FORMAT)?, entry)
+            match document::read(&index, Self::FORMAT) {
+                Err(e) if e.kind == Kind::Input => Ok(None),
+                found => open(found?.0, entry),
+            }
         };
         let staging = partial(&path);
         let result = (|| {
             match try_open() {
                 Ok(Some(found)) => return Ok(found),
-                Err(e) if ![Kind::Damaged, Kind::Missing].contains(&e.kind) => return Err(e),
+                Err(e) if e.is_in_source || ![Kind::Damaged, Kind::Missing].contains(&e.kind) => {
+                    return Err(e);
+                }
                 _ => {}
             }
             folder::remove(&staging)?;
             folder::remove(&path)?;
             self.make_room(bytes)?;
             folder::create(&staging)?;
-            document::write(io, &staging.join(INDEX), FORMAT, &build(&staging)?)?;
+            document::write(io, &staging.join(INDEX), Self::FORMAT, &build(&staging)?)?;
             folder::publish(io, &staging, &path)?;
             match try_open()? {
                 Some(built) => Ok(built),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use graphspool::Result;
 use graphspool::error::Kind;
-use graphspool::io::{Disk, folder};
+use graphspool::io::{Disk, Io, folder};
+use graphspool::store::{Scratch, Store};
 
 use crate::faulty::FaultyDisk;
 use crate::jobs::{self, Shape, contents, engine};
@@ -74,6 +75,21 @@ fn derive() {
 }
 
 #[test]
+fn upgrade() {
+    let root = tempfile::tempdir().unwrap();
+    let store = root.path().join("store");
+    SHAPE.import(FaultyDisk::healthy(), &store).unwrap();
+    jobs::drop_unit_checksums(&store);
+    let state = || {
+        let manifest = Store::open(&store).unwrap().manifest;
+        let upgraded = manifest.arrays().filter(|array| array.units.is_some()).count();
+        Some((upgraded, contents(&store).unwrap()))
+    };
+    let command = |disk| graphspool::build::upgrade(&Io::new(disk), &store).map(drop);
+    crash_everywhere(root.path(), command, state);
+}
+
+#[test]
 fn spool() {
     let (root, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let (store, path) = (other.path().join("store"), root.path().join("spool"));
@@ -108,8 +124,7 @@ fn hot_file() {
     let files = |entry: &Path| ["rows.bin", "entry.json"].map(|name| entry.join(name));
     let state = || {
         let [rows, index] = files(entries("hot").first()?);
-        graphspool::store::document::read::<serde_json::Value>(&index, "graphspool-scratch")
-            .unwrap();
+        graphspool::store::document::read::<serde_json::Value>(&index, Scratch::FORMAT).unwrap();
         Some(std::fs::read(rows).unwrap())
     };
     let command = |disk| load(disk).map(|batches| assert!(batches == expected));

@@ -28,7 +28,7 @@ pub struct Faults {
     pub again: f64,
     pub late: f64,
     pub failed: f64,
-    /// In what is written, and in reads of packs and records.
+    /// In whatever is written or read: cold rows, sweeps, packs and records.
     pub flipped: f64,
     /// The bytes that can be written before the disk is full.
     pub room_bytes: Option<u64>,
@@ -130,7 +130,6 @@ impl Disk for FaultyDisk {
 
 struct Flight {
     into: usize,
-    may_flip: bool,
     /// What is reported, if that is less than was read.
     most_bytes: usize,
     due: Instant,
@@ -172,11 +171,9 @@ impl Queue for FaultyQueue {
         unsafe { op.into.write_bytes(0xAB, op.bytes) };
         let most_bytes = if dice.hits(dice.faults.short) { dice.below(op.bytes) } else { op.bytes };
         op.bytes = most_bytes.max(1).next_multiple_of(alignment);
-        let path = op.file.path().to_string_lossy();
-        let may_flip = ["/packs", "/records", "/window-"].iter().any(|part| path.contains(part));
         let delay_us = if dice.hits(dice.faults.late) { dice.below(1000) } else { 0 };
         let due = Instant::now() + Duration::from_micros(delay_us as u64);
-        let flight = Flight { into: op.into.expose_provenance(), may_flip, most_bytes, due };
+        let flight = Flight { into: op.into.expose_provenance(), most_bytes, due };
         assert!(
             self.flights.insert(op.tag, flight).is_none() && self.flights.len() <= self.depth()
         );
@@ -199,7 +196,7 @@ impl Queue for FaultyQueue {
                 let into = std::ptr::with_exposed_provenance_mut(flight.into);
                 // SAFETY: the read has ended, and its memory has not been handed back yet.
                 let bytes = unsafe { std::slice::from_raw_parts_mut(into, *count) };
-                self.dice.flip(if flight.may_flip { bytes } else { &mut [] });
+                self.dice.flip(bytes);
             }
             out.insert(first + self.dice.below(out.len() - first + 1), done);
         }

@@ -10,10 +10,12 @@ use graphspool::loader::{Engine, Epoch, Loader, Next, Pass, Replay};
 use graphspool::random::Random;
 use graphspool::sample::{Array, Graph, Lookup, Space};
 use graphspool::spool::Spool;
-use graphspool::store::Scratch;
+use graphspool::store::{Scratch, Store};
 use graphspool::{Result, build};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+
+use crate::faulty::FaultyDisk;
 
 pub const EPOCHS: u64 = 2;
 
@@ -150,7 +152,7 @@ pub fn derive_within(
     (memory_bytes, reread): (u64, bool),
 ) -> Result<()> {
     let request = json!({
-        "store_id": graphspool::store::Store::open(store)?.manifest.id, "owner": {"nodes": 0},
+        "store_id": Store::open(store)?.manifest.id, "owner": {"nodes": 0},
         "column": "x", "name": name, "dtype": "float32", "overwrite": true,
         "operation": {"neighbours": {"relation": 0, "incoming": reread, "mean": false}},
         "record": {}, "record_key": "", "memory_bytes": memory_bytes, "threads": 1,
@@ -159,16 +161,25 @@ pub fn derive_within(
     build::derive(&Io::new(disk), store, &typed(request)).map(drop)
 }
 
-/// Every array of a store, compared with its checksums.
+/// Leaves the store with what version 1 had.
+pub fn drop_unit_checksums(store: &Path) {
+    let mut manifest = Store::open(store).unwrap().manifest;
+    manifest.arrays_mut().for_each(|array| array.units = None);
+    Store::write_manifest(&Io::new(FaultyDisk::healthy()), store, &manifest).unwrap();
+}
+
+/// Every array of a store, compared with the checksums of its blocks and of its units.
 pub fn contents(store: &Path) -> Result<Vec<Vec<u8>>> {
     let (io, graph) = (Io::default(), Graph::open(store, Scratch::new(Path::new("unused"), None))?);
     let (task, mut reader) = (io.monitor.task("", 0, ""), Reader::new(&io, 1 << 16));
     let read = |array| {
         let mut all = Vec::new();
-        graph.catalog.peek(&io, array)?.read_checked(&mut reader, &task, |bytes| {
+        let table = graph.catalog.peek(&io, array)?;
+        table.read_checked(&mut reader, &task, |bytes| {
             all.extend_from_slice(bytes);
             Ok(())
         })?;
+        assert!(all == table.read(&mut reader, &Vec::from_iter(0..table.rows()))?);
         Ok(all)
     };
     graph.manifest.arrays().map(read).collect()

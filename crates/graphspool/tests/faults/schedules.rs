@@ -22,18 +22,25 @@ use crate::faulty::{Faults, FaultyDisk, POSTED, poster};
 use crate::jobs::{self, Batches, Shape, contents, engine};
 
 const SHAPE: Shape = Shape::USUAL;
-const SCHEDULES: u64 = 1200;
+const MIXED_SCHEDULES: u64 = 1008;
+/// The rest all flip bits.
+const SCHEDULES: u64 = MIXED_SCHEDULES + 1008;
 const BACKENDS: [Backend; 3] = [Backend::Auto, Backend::Pread, Backend::Buffered];
 
-/// Half the schedules have only faults that pass.
+/// Half the mixed schedules have only faults that pass.
 fn faults_of(seed: u64) -> (Faults, bool) {
     let mut random = Random::new(&[seed]);
     let mut chance = |most: f64| most * random.fraction() * random.below(2) as f64;
     let (short, interrupted, again, late) = (chance(0.15), chance(0.1), chance(0.1), chance(0.3));
     let passing = Faults { short, interrupted, again, late, ..Faults::default() };
+    // Rare flips get past the first reads of a run, and so reach its sweeps and its later batches.
+    let flipped = 0.3 * random.fraction().powi(3);
+    if seed >= MIXED_SCHEDULES {
+        return (Faults { flipped, ..passing }, false);
+    }
     let faults = match random.below(6) {
         0 => Faults { failed: 0.05 * random.fraction(), ..passing },
-        1 => Faults { flipped: 0.3 * random.fraction(), ..passing },
+        1 => Faults { flipped, ..passing },
         2 => Faults { room_bytes: Some(random.below(150_000)), ..passing },
         _ => return (passing, true),
     };
@@ -52,6 +59,8 @@ impl Bench {
         for path in [&store, &derived] {
             SHAPE.import(FaultyDisk::healthy(), path).unwrap();
         }
+        SHAPE.import(FaultyDisk::healthy(), &root.join("old")).unwrap();
+        jobs::drop_unit_checksums(&root.join("old"));
         jobs::derive(FaultyDisk::healthy(), &derived, "sum").unwrap();
         let healthy = engine(FaultyDisk::healthy(), &root.join("scratch"), false);
         let batches = SHAPE.load(&healthy, &store, "sweep").unwrap();
@@ -59,7 +68,8 @@ impl Bench {
     }
 
     fn run(&self, seed: u64, faults: Faults) -> Result<()> {
-        let [store, scratch, made] = ["store", "scratch", "made"].map(|name| self.root.join(name));
+        let store = if seed.is_multiple_of(5) { "old" } else { "store" };
+        let [store, scratch, made] = [store, "scratch", "made"].map(|name| self.root.join(name));
         let stale = folder::list(&scratch)
             .into_iter()
             .filter(|of| !of.to_string_lossy().contains("probe-"));
@@ -100,7 +110,7 @@ fn no_schedule_hangs_or_gives_a_wrong_row() {
             }
         });
     }
-    let (mut refused, mut endured) = (0, 0);
+    let (mut refused, mut endured, mut in_rows) = (0, 0, 0);
     for _ in 0..SCHEDULES {
         let (seed, result, root) = results.recv_timeout(Duration::from_secs(120)).expect("a hang");
         let (faults, is_passing) = faults_of(seed);
@@ -113,11 +123,12 @@ fn no_schedule_hangs_or_gives_a_wrong_row() {
         let is_clear = names_file && has_offset && [Kind::Io, Kind::Damaged].contains(&error.kind);
         assert!(!is_passing && is_clear, "seed {seed}, {faults:?}: {error}");
         refused += 1;
+        in_rows += u64::from(error.message.contains(".x.bin: changed or damaged"));
     }
     println!(
-        "{refused} errors; {endured} runs got round a lasting fault; {POSTED:?} from io_uring"
+        "{refused} errors, {in_rows} for a flip in the store's rows; {endured} runs got round a lasting fault; {POSTED:?} from io_uring"
     );
-    assert!(refused > 100 && endured > 100);
+    assert!(refused > 100 && endured > 100 && in_rows > 100);
     assert!(POSTED.load(Relaxed) > 100 || poster().is_none());
 }
 

@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use crate::Result;
 use crate::error::{fail, show_bytes};
 use crate::fetch::Table;
-use crate::io::folder::{self, Lock, Volume};
+use crate::io::folder::{self, Volume};
 use crate::io::{Io, Reader};
 use crate::sample::Match;
 use crate::store::{ArrayEntry, ArrayWriter, Arrays, Dtype, Manifest, Store, unique_id};
@@ -22,9 +22,7 @@ use crate::store::{ArrayEntry, ArrayWriter, Arrays, Dtype, Manifest, Store, uniq
 /// Readers, writers and batches of rows.
 const FIXED_BYTES: u64 = 28 << 20;
 const LEAST_BYTES: u64 = 32 << 20;
-/// What the names of a derived column's file and of its work folder start with.
-const PREFIX: &str = "derived-";
-const LOCK: &str = "derive.lock";
+const PREFIX: &str = Store::ADDED;
 
 /// The caller has checked the names and indices against the manifest with this `store_id`.
 #[derive(Deserialize)]
@@ -96,20 +94,7 @@ pub fn derive(io: &Io, path: &Path, request: &Request) -> Result<Value> {
         let (given, least) = (show_bytes(request.memory_bytes), show_bytes(LEAST_BYTES));
         fail!(Budget, "a memory budget of {given} is too small to derive. Give at least {least}.");
     }
-    let _lock = Lock::wait(io, &path.join(LOCK), "waiting for another derive")?;
-    let result = remove_unlisted(path).and_then(|()| add_column(io, path, request));
-    // What a failure left, or the column that was replaced. The next run would remove it too.
-    let _ = remove_unlisted(path).and_then(|()| folder::remove(&path.join(LOCK)));
-    result
-}
-
-fn remove_unlisted(path: &Path) -> Result<()> {
-    let manifest = Store::open(path)?.manifest;
-    let unlisted = folder::list(path).into_iter().filter(|file| {
-        let name = file.file_name().unwrap_or_default().to_string_lossy();
-        name.starts_with(PREFIX) && manifest.arrays().all(|array| array.file.path != name)
-    });
-    unlisted.into_iter().try_for_each(|file| folder::remove(&file))
+    Store::change(io, path, |store| add_column(io, store, request))
 }
 
 fn arrays_of(manifest: &mut Manifest, owner: Owner) -> (&mut Arrays, u64) {
@@ -125,8 +110,8 @@ fn arrays_of(manifest: &mut Manifest, owner: Owner) -> (&mut Arrays, u64) {
     }
 }
 
-fn add_column(io: &Io, path: &Path, request: &Request) -> Result<Value> {
-    let (store, name) = (Store::open(path)?, &request.name);
+fn add_column(io: &Io, store: Store, request: &Request) -> Result<Value> {
+    let (path, name) = (&store.path, &request.name);
     if store.manifest.id != request.store_id {
         fail!(Damaged, "{}: was replaced meanwhile. Try again.", path.display());
     }
@@ -169,7 +154,7 @@ fn add_column(io: &Io, path: &Path, request: &Request) -> Result<Value> {
 
     folder::create(&job.work)?;
     let file = path.join(super::file_name(&format!("{PREFIX}{id}-"), 0, name));
-    let mut out = ArrayWriter::create(io, &file, request.dtype)?;
+    let mut out = ArrayWriter::for_rows(io, &file, request.dtype, bytes / rows.max(1))?;
     let mut record = request.record.clone();
     match &request.operation {
         &Operation::Neighbours { relation, incoming, mean, ref held_out } => {
@@ -184,14 +169,15 @@ fn add_column(io: &Io, path: &Path, request: &Request) -> Result<Value> {
         }
         Operation::Cast => job.convert(&source, None, &mut out)?,
     }
-    source.check_unchanged()?;
+    source.check_unchanged(io)?;
     let replaced = columns.insert(name.clone(), out.finish(source.shape_of(rows))?);
     let records = manifest.attributes.entry("derived").or_insert_with(|| json!({}));
     records[&request.record_key][name] = record.clone().into();
     folder::sync(io, path)?;
     Store::write_manifest(io, path, &manifest)?;
-    if let Some(old) = replaced.filter(|old| !old.file.is_external()) {
-        let _ = folder::remove(&path.join(old.file.path));
+    let replaced = replaced.iter().flat_map(ArrayEntry::with_checksums);
+    for old in replaced.filter(|old| !old.file.is_external()) {
+        let _ = folder::remove(&path.join(&old.file.path));
     }
     Ok(record.into())
 }

@@ -166,7 +166,7 @@ impl Job<'_> {
             return Ok(forced);
         }
         let (time, probe) = (Duration::from_millis(100), self.work.join("probe"));
-        let read = measure_reads(self.io, file, time)?.bytes_per_s;
+        let read = measure_reads(self.io, &file.open()?, time)?.bytes_per_s;
         let written = measure_writes(self.io, &probe, time, source.bytes().min(64 << 20))?;
         let back = measure_reads(self.io, &DataFile::open(&*self.io.disk, &probe)?, time / 4)?;
         folder::remove(&probe)?;
