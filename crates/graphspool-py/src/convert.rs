@@ -2,7 +2,7 @@
 
 use std::mem::ManuallyDrop;
 
-use graphspool::error::Kind;
+use graphspool::base::error::Kind;
 use graphspool::memory::Buffer;
 use numpy::PyArray1;
 use numpy::ndarray::ArrayViewMut1;

@@ -42,6 +42,6 @@ pub fn visible_edges(
         let filter = EdgeFilter { io, store, work: &request.work, memory_bytes, threads };
         filter.write(request.relation, &held_out, request.with_rows)
     })?;
-    let wrap = |table: graphspool::fetch::Table| Table::new(table.into(), engine);
+    let wrap = |table: graphspool::rows::Table| Table::new(table.into(), engine);
     Ok((sources.rows(), wrap(offsets)?, wrap(sources)?, rows.map(wrap).transpose()?))
 }

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use graphspool::base::sync::Mutex;
 use graphspool::build::{self, Role};
 use graphspool::io::Io;
-use graphspool::sync::Mutex;
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 

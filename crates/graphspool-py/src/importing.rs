@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use graphspool::base::error::Kind;
+use graphspool::base::sync::Mutex;
 use graphspool::build;
-use graphspool::error::Kind;
 use graphspool::io::folder::Staging;
-use graphspool::sync::Mutex;
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 

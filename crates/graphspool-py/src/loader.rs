@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use graphspool::base::progress::{Monitor, TICK};
+use graphspool::base::sync::Mutex;
 use graphspool::io::{Io, Reader};
 use graphspool::loader::{self, DeviceTier, Engine, Next, Pass, Plan, Replay, Tiered};
-use graphspool::progress::{Monitor, TICK};
 use graphspool::sample::{Lookup, Space, Subgraphs};
 use graphspool::spool;
-use graphspool::sync::Mutex;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 use serde::Deserialize;

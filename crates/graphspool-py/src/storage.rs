@@ -4,8 +4,8 @@
 //! then. So an address is asked for and used without letting go of the GIL, and is never kept.
 
 use graphspool::Error;
-use graphspool::fetch::gather;
 use graphspool::memory::{Pool, cannot_spawn};
+use graphspool::rows::gather;
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use graphspool::error::Kind;
-use graphspool::fetch;
+use graphspool::base::error::Kind;
+use graphspool::base::sync::Mutex;
 use graphspool::io::{Disk, Io, Reader};
 use graphspool::memory::Bytes;
+use graphspool::rows;
 use graphspool::store::Dtype;
-use graphspool::sync::Mutex;
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 
@@ -66,14 +66,14 @@ impl Readers {
 }
 
 #[pyclass(frozen, module = "graphspool._core")]
-pub struct Table(Local<(Arc<fetch::Table>, Arc<Readers>)>);
+pub struct Table(Local<(Arc<rows::Table>, Arc<Readers>)>);
 
 impl Table {
-    pub fn new(table: Arc<fetch::Table>, engine: &Engine) -> PyResult<Self> {
+    pub fn new(table: Arc<rows::Table>, engine: &Engine) -> PyResult<Self> {
         Ok(Self(Local::new((table, engine.readers()?))))
     }
 
-    pub fn inner(&self) -> PyResult<Arc<fetch::Table>> {
+    pub fn inner(&self) -> PyResult<Arc<rows::Table>> {
         Ok(self.0.get()?.0.clone())
     }
 }
@@ -94,7 +94,7 @@ impl Table {
         bytes: PyReadonlyArray1<u8>,
     ) -> PyResult<Self> {
         let bytes = Bytes::new(Arc::new(bytes.as_slice()?.to_vec()));
-        Self::new(fetch::Table::in_memory(label, dtype_named(dtype)?, shape, bytes).into(), engine)
+        Self::new(rows::Table::in_memory(label, dtype_named(dtype)?, shape, bytes).into(), engine)
     }
 
     #[staticmethod]
@@ -107,7 +107,7 @@ impl Table {
         watched: bool,
     ) -> PyResult<Self> {
         let (io, dtype) = (engine.io()?, dtype_named(dtype)?);
-        let table = fetch::Table::in_file(&io, (&path, offset), dtype, shape, watched);
+        let table = rows::Table::in_file(&io, (&path, offset), dtype, shape, watched);
         Self::new(table.map_err(raise)?.into(), engine)
     }
 

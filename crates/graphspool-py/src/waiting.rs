@@ -3,9 +3,9 @@
 use std::sync::mpsc;
 use std::time::Instant;
 
+use graphspool::base::progress::{Monitor, TICK};
+use graphspool::base::sync::Mutex;
 use graphspool::io::Io;
-use graphspool::progress::{Monitor, TICK};
-use graphspool::sync::Mutex;
 use graphspool::{Error, Result};
 use pyo3::prelude::*;
 

@@ -5,13 +5,7 @@
 #[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
 compile_error!("graphspool runs on 64-bit little-endian Linux");
 
-pub mod error;
-
-pub mod sync;
-
-pub mod progress;
-
-pub mod random;
+pub mod base;
 
 pub mod io;
 
@@ -19,7 +13,9 @@ pub mod memory;
 
 pub mod store;
 
-pub mod fetch;
+pub mod scratch;
+
+pub mod rows;
 
 pub mod build;
 
@@ -29,4 +25,4 @@ pub mod spool;
 
 pub mod loader;
 
-pub use error::{Error, Result};
+pub use base::error::{Error, Result};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::Result;
-use crate::error::fail;
+use crate::base::error::fail;
 use crate::io::{DataFile, Reader, Span, Stamp};
 use crate::store::Dtype;
 

@@ -20,7 +20,7 @@ pub use upgrade::upgrade;
 pub use visible::{EdgeFilter, HeldOut, Visible};
 
 use crate::Result;
-use crate::error::{fail, show_bytes};
+use crate::base::error::{fail, show_bytes};
 use crate::io::folder::{self, Staging, Volume};
 use crate::io::{Extent, Io, Reader};
 use crate::store::{

@@ -4,9 +4,9 @@
 use std::path::Path;
 
 use crate::Result;
-use crate::error::Kind;
-use crate::fetch::Table;
+use crate::base::error::Kind;
 use crate::io::{Io, Reader, folder};
+use crate::rows::Table;
 use crate::store::{ArrayEntry, Store, UNITLESS_BYTES, Units, UnitsWriter, unique_id};
 
 /// Also replaces unit checksums that are missing or damaged. Returns how many arrays got some.

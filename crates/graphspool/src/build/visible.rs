@@ -6,10 +6,10 @@
 use std::path::Path;
 
 use crate::Result;
-use crate::error::{fail, show_bytes};
-use crate::fetch::Table;
+use crate::base::error::{fail, show_bytes};
 use crate::io::{Io, Reader};
 use crate::memory::{Sorter, reserve};
+use crate::rows::Table;
 use crate::sample::Match;
 use crate::store::{ArrayEntry, ArrayWriter, Dtype, Manifest};
 

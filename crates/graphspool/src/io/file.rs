@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::behind::Behind;
 use super::{Disk, Io, MAX_RETRIES, PAGE_BYTES, back_off};
-use crate::error::fail;
-use crate::sync::Mutex;
+use crate::base::error::fail;
+use crate::base::sync::Mutex;
 use crate::{Error, Result};
 
 /// A smaller file is not worth threads and their buffers.

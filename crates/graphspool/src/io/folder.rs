@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{Io, OutputFile};
-use crate::error::{fail, show_bytes};
-use crate::progress::TICK;
+use crate::base::error::{fail, show_bytes};
+use crate::base::progress::TICK;
 use crate::{Error, Result};
 
 /// A kernel lock on a file or folder. It ends with the process, however that dies.

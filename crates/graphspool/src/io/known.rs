@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::process::{Resource, getrlimit};
 
 use super::{DataFile, Disk, Stamp};
-use crate::error::Kind;
+use crate::base::error::Kind;
 use crate::{Error, Result};
 
 /// Opening a smaller file for each use costs little beside what else a graph of many does.

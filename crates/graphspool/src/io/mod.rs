@@ -26,7 +26,7 @@ pub use slow::{SlowDisk, Speed};
 pub use uring::Uring;
 pub use writer::{BLOCK_BYTES, Checksums, Extent, Stream};
 
-use crate::progress::Monitor;
+use crate::base::progress::Monitor;
 
 /// The alignment of buffers and of direct writes.
 pub const PAGE_BYTES: usize = 4096;

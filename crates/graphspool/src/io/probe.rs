@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DataFile, Extent, Io, OutputFile, PAGE_BYTES, Reader, Span, Stream};
 use crate::Result;
-use crate::random::Random;
+use crate::base::random::Random;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Rates {

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use super::{Completion, DataFile, Io, MAX_RETRIES, PAGE_BYTES, Queue, ReadOp, back_off};
-use crate::error::fail;
-use crate::progress::TICK;
+use crate::base::error::fail;
+use crate::base::progress::TICK;
 use crate::{Error, Result};
 
 /// How long abandoned reads may take before their memory is leaked in place of being freed.

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
 use super::{Completion, DataFile, Disk, Queue, ReadOp};
-use crate::sync::Mutex;
+use crate::base::sync::Mutex;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -6,10 +6,10 @@ use std::time::Instant;
 use serde::Serialize;
 
 use crate::Result;
-use crate::error::{fail, show_bytes};
-use crate::fetch::{Place, Table};
+use crate::base::error::{fail, show_bytes};
 use crate::io::{Io, Reader};
 use crate::memory::Pool;
+use crate::rows::{Place, Table};
 use crate::sample::{Array, Lookup, Subgraphs, Ticket, Workspace};
 
 const LEAST_ARENA_BYTES: u64 = 256 << 10;

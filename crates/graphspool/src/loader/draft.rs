@@ -8,10 +8,10 @@ use rayon::ThreadPool;
 use super::Stats;
 use super::window::Window;
 use crate::Result;
-use crate::error::Kind;
-use crate::fetch::{Located, Table, gather};
+use crate::base::error::Kind;
 use crate::io::{DataFile, Extent, Reader};
 use crate::memory::{Buffer, Pool};
+use crate::rows::{Located, Table, gather};
 use crate::sample::Array;
 
 /// Where cold rows lie together, in the order of the batch's own list of them.

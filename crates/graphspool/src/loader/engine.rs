@@ -10,15 +10,16 @@ use serde::{Deserialize, Serialize};
 use super::pressure::Pressure;
 use super::residency::Residency;
 use crate::Result;
-use crate::error::Kind;
-use crate::fetch::Table;
+use crate::base::error::Kind;
+use crate::base::sync::Mutex;
 use crate::io::folder::{self, Volume};
 use crate::io::{
     Backend, DataFile, Disk, Io, Rates, SlowDisk, Speed, SystemDisk, measure_reads, measure_writes,
 };
 use crate::memory::{Pool, Room, budget_bytes};
-use crate::store::{Scratch, fingerprint};
-use crate::sync::Mutex;
+use crate::rows::Table;
+use crate::scratch::Scratch;
+use crate::store::fingerprint;
 
 const PROBE_LIFE: Duration = Duration::from_secs(24 * 3600);
 /// A smaller file may sit in the drive's own cache, so it is measured briefly and apart.

@@ -16,16 +16,16 @@ use super::schedule::Schedule;
 use super::window::Window;
 use super::{Engine, Epoch, Pass, Plan, Replay, Stats};
 use crate::Result;
-use crate::error::Kind;
-use crate::fetch::{HotJob, Place, Table};
+use crate::base::error::Kind;
+use crate::base::progress::TICK;
+use crate::base::sync::Mutex;
 use crate::io::Io;
 use crate::io::folder::Staging;
 use crate::memory::{Bytes, Later};
-use crate::progress::TICK;
+use crate::rows::{HotJob, Place, Table};
 use crate::sample::{Array, Batches, EdgePacks, Lookup, Subgraphs, Ticket, Workspace};
+use crate::scratch::Entry;
 use crate::spool;
-use crate::store::Entry;
-use crate::sync::Mutex;
 
 pub struct Core {
     pub engine: Arc<Engine>,
@@ -320,7 +320,7 @@ impl Engine {
     fn residency(
         &self,
         io: &Io,
-    ) -> Result<crate::sync::MutexGuard<'_, super::residency::Residency>> {
+    ) -> Result<crate::base::sync::MutexGuard<'_, super::residency::Residency>> {
         loop {
             io.monitor.check()?;
             if let Some(guard) = self.residency.try_lock() {

@@ -14,11 +14,11 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
 use super::Stats;
 use super::demand::Depths;
 use super::draft::Draft;
+use crate::base::progress::Monitor;
+use crate::base::sync::Mutex;
 use crate::io::{Io, Reader};
 use crate::memory::{Pool, cannot_spawn, thread_pool};
-use crate::progress::Monitor;
 use crate::sample::{Array, Workspace};
-use crate::sync::Mutex;
 use crate::{Error, Result};
 
 /// How long the gatherer waits for the consumer to let go of its previous batch. Past that, the
@@ -53,7 +53,7 @@ impl Epoch {
         jobs: impl Iterator<Item = Job> + Send + 'static,
         stats: Arc<Mutex<Stats>>,
         lease: Arc<dyn Any + Send + Sync>,
-        mapped: Vec<Arc<crate::fetch::Table>>,
+        mapped: Vec<Arc<crate::rows::Table>>,
     ) -> Result<Self> {
         let io = io.branch();
         let (monitor, hungry) = (io.monitor.clone(), Arc::new(AtomicBool::new(false)));

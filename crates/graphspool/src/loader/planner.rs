@@ -9,9 +9,9 @@ use super::engine::ScratchRates;
 use super::live::Core;
 use super::pass::Shard;
 use crate::Result;
-use crate::error::Kind;
-use crate::fetch::Table;
+use crate::base::error::Kind;
 use crate::io::{Io, Rates};
+use crate::rows::Table;
 use crate::sample::OnDisk;
 
 /// What a thread copies in a second. A disk that keeps up with that needs no help.

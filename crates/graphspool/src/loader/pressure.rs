@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Engine;
-use crate::error::show_bytes;
-use crate::fetch::Resident;
+use crate::base::error::show_bytes;
 use crate::io::Io;
 use crate::memory::{Room, major_faults};
+use crate::rows::Resident;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// Pages that are evicted again this soon after they were read back are not there to be had.

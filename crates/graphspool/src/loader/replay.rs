@@ -9,11 +9,11 @@ use super::pipeline::Job;
 use super::pressure::Held;
 use super::{DeviceTier, Engine, Epoch, Pass, Stats};
 use crate::Result;
-use crate::fetch::{Place, Table, share_out};
+use crate::base::sync::Mutex;
 use crate::io::Io;
+use crate::rows::{Place, Table, share_out};
 use crate::sample::{Ticket, Workspace};
 use crate::spool::{Column, Largest, Manifest, Spool};
-use crate::sync::Mutex;
 
 pub struct Replay {
     hot: Arc<HotRows>,

@@ -11,8 +11,8 @@ use super::demand::{Demand, Depths, spare_bytes, topology_bytes};
 use super::pressure::Held;
 use super::shares::{Column, Flights, choose_whole};
 use crate::Result;
-use crate::fetch::{HotFile, HotJob, Place, Ranking, Resident, Table};
 use crate::io::{Extent, Io};
+use crate::rows::{HotFile, HotJob, Place, Ranking, Resident, Table};
 use crate::sample::Space;
 
 /// After this long without a batch, other file traffic may have evicted what was resident.
@@ -28,7 +28,7 @@ pub struct Lease {
     pub depths: Depths,
     pub split: Split,
     ranks: u64,
-    last_use: Arc<crate::sync::Mutex<Instant>>,
+    last_use: Arc<crate::base::sync::Mutex<Instant>>,
 }
 
 impl Drop for Lease {
@@ -57,7 +57,7 @@ pub struct Residency {
     refused: Vec<String>,
     /// What the budget has beyond the least that the pipelines need.
     spare_bytes: u64,
-    last_use: Arc<crate::sync::Mutex<Instant>>,
+    last_use: Arc<crate::base::sync::Mutex<Instant>>,
 }
 
 impl Default for Residency {

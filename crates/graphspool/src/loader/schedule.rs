@@ -9,8 +9,8 @@ use super::planner::{Costs, Present};
 use super::window::{Setting, Window};
 use super::{Pass, Stats};
 use crate::Result;
-use crate::fetch::HotJob;
 use crate::io::{Extent, Io};
+use crate::rows::HotJob;
 
 /// The steps that a run takes by direct reads before its first sweep cost this share of that sweep.
 const LEAD_SHARE: f64 = 0.05;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::demand::{Demand, Depths, Sizes};
-use crate::fetch::{Ranking, Table, share_out};
+use crate::rows::{Ranking, Table, share_out};
 use crate::sample::Space;
 
 /// A row this narrow is hardly larger than its rank, so its column is resident whole or not at all.

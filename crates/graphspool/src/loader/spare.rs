@@ -6,9 +6,10 @@
 use std::path::{Path, PathBuf};
 
 use crate::Result;
+use crate::base::sync::Mutex;
 use crate::io::{Io, OutputFile, folder};
-use crate::store::{Entry, Scratch, unique_id};
-use crate::sync::Mutex;
+use crate::scratch::{Entry, Scratch};
+use crate::store::unique_id;
 
 #[derive(Default)]
 pub struct Spares(Mutex<Option<Entry>>);

@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use super::Engine;
 use crate::Result;
-use crate::fetch::{Ranking, Table, share_out};
 use crate::io::{Io, Reader};
 use crate::memory::Pool;
+use crate::rows::{Ranking, Table, share_out};
 use crate::sample::{Array, Lookup, OnDisk, Space, Subgraphs, Ticket, Workspace};
 use crate::spool::Spool;
 use crate::store::{Dtype, fingerprint};

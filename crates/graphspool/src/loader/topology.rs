@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::Result;
-use crate::error::Kind;
-use crate::fetch::Table;
+use crate::base::error::Kind;
 use crate::io::Io;
 use crate::memory::ProcessLimit;
+use crate::rows::Table;
 use crate::sample::{Graph, Lookup, Request, Sampler};
 
 /// Edges that would take more of the budget than this are better traded for hot rows: on a disk

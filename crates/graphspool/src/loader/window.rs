@@ -12,14 +12,15 @@ use super::Pass;
 use super::demand::{Depths, PlaceOf};
 use super::live::Core;
 use super::spare::Spares;
-use crate::error::Kind;
-use crate::fetch::{HotJob, Packing, Place, Swept, Table};
+use crate::base::error::Kind;
+use crate::base::progress::{Monitor, TICK};
+use crate::base::sync::Mutex;
 use crate::io::{DataFile, Extent, Io, OutputFile, folder};
 use crate::memory::cannot_spawn;
-use crate::progress::{Monitor, TICK};
+use crate::rows::{HotJob, Packing, Place, Swept, Table};
 use crate::sample::{Array, Batches, EdgePacks, Script, Ticket, sample_many};
-use crate::store::{Entry, fingerprint};
-use crate::sync::Mutex;
+use crate::scratch::Entry;
+use crate::store::fingerprint;
 use crate::{Error, Result};
 
 /// How long a window waits for the scratch of the one before, which a paused pass may hold.

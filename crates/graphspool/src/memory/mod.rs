@@ -1,14 +1,13 @@
-//! The budget, recycled buffers, and sorting more than fits.
+//! The machine's memory, recycled buffers, and sorting more than fits.
 
-mod address_space;
-mod budget;
+mod machine;
 mod pool;
 mod sorter;
 
 use std::sync::Arc;
 
-pub use address_space::{ProcessLimit, reserve};
-pub use budget::{Room, budget_bytes, machine_bytes, major_faults, thread_major_faults};
+pub use crate::base::limits::{ProcessLimit, reserve};
+pub use machine::{Room, budget_bytes, machine_bytes, major_faults, thread_major_faults};
 pub use pool::{Buffer, Pool};
 pub use sorter::Sorter;
 
@@ -98,5 +97,5 @@ pub fn cannot_spawn(cause: impl std::fmt::Display) -> crate::Error {
     let message = format!(
         "cannot start a thread: {cause}. Lower threads=, or raise `ulimit -u` or `ulimit -v`."
     );
-    crate::Error::new(crate::error::Kind::Io, message)
+    crate::Error::new(crate::base::error::Kind::Io, message)
 }

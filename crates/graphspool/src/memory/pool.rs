@@ -7,8 +7,8 @@ use bytemuck::Pod;
 use memmap2::{Advice, MmapMut, MmapOptions};
 
 use crate::Result;
-use crate::error::{fail, show_bytes};
-use crate::sync::Mutex;
+use crate::base::error::{fail, show_bytes};
+use crate::base::sync::Mutex;
 
 /// The allocator recycles anything smaller by itself.
 const SMALL_BYTES: usize = 64 << 10;

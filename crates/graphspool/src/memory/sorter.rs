@@ -173,7 +173,7 @@ impl<T> Drop for Sorter<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::random::Random;
+    use crate::base::random::Random;
 
     #[test]
     fn any_amount_of_memory_gives_the_same_order() {

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use super::Space;
 use super::view::{Lists, Rows, View};
 use crate::Result;
-use crate::error::fail;
-use crate::fetch::{Catalog, Paged, Table};
+use crate::base::error::fail;
 use crate::io::{Io, Reader};
 use crate::memory::Bytes;
-use crate::store::{ArrayEntry, Manifest, Scratch, Store};
+use crate::rows::{Catalog, Paged, Table};
+use crate::scratch::Scratch;
+use crate::store::{ArrayEntry, Manifest, Store};
 
 /// The edges that a scan holds at once, unless one node has more.
 const STRETCH_EDGES: u64 = 1 << 20;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 
 use super::view::View;
-use crate::random::Random;
+use crate::base::random::Random;
 
 /// About what a scan of a node's edges costs to set up, in steps over removed candidates.
 const MIN_SCAN: usize = 4096;

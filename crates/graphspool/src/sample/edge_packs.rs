@@ -8,9 +8,9 @@ use super::Workspace;
 use super::many::{Batches, for_each_ticket};
 use super::pager::{Call, Script};
 use crate::Result;
-use crate::fetch::{Packing, Place, Swept};
 use crate::io::{DataFile, Extent, Io, OutputFile};
 use crate::memory::Pool;
+use crate::rows::{Packing, Place, Swept};
 
 pub struct EdgePacks {
     places: Arc<[Place]>,

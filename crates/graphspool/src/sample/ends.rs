@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::adjacency::{Adjacency, Graph, Pins};
 use crate::Result;
-use crate::fetch::Table;
 use crate::io::Reader;
+use crate::rows::Table;
 
 /// A source and a destination as one key.
 #[inline]

@@ -12,10 +12,10 @@ use super::pager::Pager;
 use super::request::SubgraphType;
 use super::view::View;
 use crate::Result;
-use crate::error::fail;
+use crate::base::error::fail;
+use crate::base::random::Random;
 use crate::io::{Io, Reader};
 use crate::memory::prefetch;
-use crate::random::Random;
 
 /// How many items ahead a loop starts loading what it will need.
 pub(super) const AHEAD: usize = 16;

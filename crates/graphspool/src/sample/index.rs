@@ -13,11 +13,12 @@ use super::ends::{Ends, pair_key};
 use super::request::{Match, Request, TimeRule};
 use super::view::View;
 use crate::Result;
-use crate::error::fail;
-use crate::fetch::Table;
+use crate::base::error::fail;
 use crate::io::Reader;
 use crate::memory::Bytes;
-use crate::store::{ArrayEntry, ArrayWriter, Dtype, Entry, fingerprint};
+use crate::rows::Table;
+use crate::scratch::Entry;
+use crate::store::{ArrayEntry, ArrayWriter, Dtype, fingerprint};
 
 const CHUNK: usize = 1 << 16;
 
@@ -109,7 +110,7 @@ impl Column<'_> {
     fn take(&self, rows: impl Iterator<Item = u64>) -> Vec<u8> {
         let (rows, width) = (rows.collect::<Vec<_>>(), self.0.row_bytes);
         let mut out = vec![0; rows.len() * width];
-        crate::fetch::gather(&mut out, width, &rows, &self.1, &[], None);
+        crate::rows::gather(&mut out, width, &rows, &self.1, &[], None);
         out
     }
 }

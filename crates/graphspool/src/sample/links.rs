@@ -8,7 +8,7 @@ use super::request::{Links, Match, SeedKind};
 use super::seeds::Seeds;
 use super::{Sampler, Ticket};
 use crate::Result;
-use crate::random::Random;
+use crate::base::random::Random;
 
 /// What one set of link seeds needs beside its request.
 pub(super) struct LinkSet {

@@ -31,9 +31,9 @@ pub use request::{Match, Request, Space};
 pub use sampler::Sampler;
 
 use crate::Result;
-use crate::fetch::Table;
 use crate::io::Io;
 use crate::memory::{Buffer, Pool};
+use crate::rows::Table;
 use crate::store::Dtype;
 
 /// A field of a batch. Its key is a group (`n0`, `e1`, `s0`: a node type, a relation or a set of

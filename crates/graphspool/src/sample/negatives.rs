@@ -6,10 +6,10 @@ use super::adjacency::{Adjacency, Pins};
 use super::ends::{Ends, pair_key};
 use super::request::{Links, NegativeRule, Request, TimeRule};
 use crate::Result;
-use crate::error::fail;
-use crate::fetch::Table;
+use crate::base::error::fail;
+use crate::base::random::Random;
 use crate::io::Reader;
-use crate::random::Random;
+use crate::rows::Table;
 
 /// How many true edges may be drawn in a row before the candidates are searched in order.
 const MAX_DRAWS: usize = 1000;

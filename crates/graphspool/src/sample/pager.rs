@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::OnDisk;
-use crate::error::Kind;
-use crate::fetch::{Place, Table};
+use crate::base::error::Kind;
 use crate::io::{DataFile, Extent, Reader};
+use crate::rows::{Place, Table};
 use crate::{Error, Result};
 
 /// What was packed for the next batch.

@@ -140,7 +140,7 @@ pub enum Space {
 }
 
 impl Space {
-    pub(super) fn blocks_of(sources: &crate::fetch::Table) -> Self {
+    pub(super) fn blocks_of(sources: &crate::rows::Table) -> Self {
         Self::Blocks(xxhash_rust::xxh3::xxh3_64(sources.key().as_bytes()))
     }
 }

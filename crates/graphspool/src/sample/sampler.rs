@@ -11,9 +11,9 @@ use super::request::{SeedKind, SeedTime, SubgraphType};
 use super::view::View;
 use super::{Array, Request, Space, Subgraphs, Ticket, Workspace, index};
 use crate::Result;
-use crate::fetch::Table;
 use crate::io::Io;
 use crate::memory::Pool;
+use crate::rows::Table;
 use crate::store::fingerprint;
 
 const MAX_BATCH_EDGES: u64 = 1 << 31;

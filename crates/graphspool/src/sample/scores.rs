@@ -8,9 +8,9 @@ use super::request::SeedKind;
 use super::view::View;
 use super::{Sampler, Space, Subgraphs};
 use crate::Result;
-use crate::fetch::Paged;
 use crate::io::{Io, Reader};
 use crate::memory::{prefetch, scattered_zeros, thread_pool};
+use crate::rows::Paged;
 
 /// Each looks through all the draws, so more would gain little.
 const MAX_THREADS: usize = 4;

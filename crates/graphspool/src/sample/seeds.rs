@@ -5,9 +5,9 @@ use super::output::Output;
 use super::request::{SeedKind, SeedTime};
 use super::{Sampler, Ticket};
 use crate::Result;
-use crate::error::fail;
+use crate::base::error::fail;
+use crate::base::random::{Permutation, Random};
 use crate::io::Reader;
-use crate::random::{Permutation, Random};
 use crate::store::Dtype;
 
 /// A batch's share of one set of seeds.

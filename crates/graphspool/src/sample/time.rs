@@ -2,8 +2,8 @@
 
 use super::request::TimeRule;
 use crate::Result;
-use crate::error::fail;
-use crate::fetch::Table;
+use crate::base::error::fail;
+use crate::rows::Table;
 
 /// Its own inverse.
 fn order_bits(bits: i64) -> i64 {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::writer::Order;
 use super::{Largest, record};
 use crate::Result;
-use crate::fetch::{Ranking, Table, Tier, share_out};
 use crate::io::Io;
+use crate::rows::{Ranking, Table, Tier, share_out};
 use crate::sample::{Array, Lookup, Space, sample_many};
 
 /// The hot rows of one column.

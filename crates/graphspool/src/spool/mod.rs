@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use reader::Spool;
 pub use writer::{Order, write};
 
-use crate::fetch::Tier;
+use crate::rows::Tier;
 use crate::store::{ArrayEntry, Format};
 
 const FORMAT: Format = Format { name: "graphspool-spool", oldest: 1, newest: 1 };

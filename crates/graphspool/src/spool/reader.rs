@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::{FORMAT, Manifest, Part, record};
 use crate::Result;
-use crate::error::{Kind, fail};
-use crate::fetch::{Catalog, Table};
+use crate::base::error::{Kind, fail};
 use crate::io::{DataFile, Extent, Io, KnownFile, Reader, folder};
 use crate::memory::Pool;
+use crate::rows::{Catalog, Table};
 use crate::sample::{Array, Batches, Lookup, Space, Subgraphs, Ticket, Workspace, sample_many};
-use crate::store::{ArrayEntry, Dtype, MANIFEST, Scratch, document};
+use crate::scratch::Scratch;
+use crate::store::{ArrayEntry, Dtype, MANIFEST, document};
 
 /// How many batches are counted to rank the rows of a replay from a store.
 const COUNTED_BATCHES: usize = 512;

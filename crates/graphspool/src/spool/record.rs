@@ -71,7 +71,7 @@ pub fn decode(bytes: &mut &[u8], key: &str, pool: &Pool) -> Option<Result<Array>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::random::Random;
+    use crate::base::random::Random;
 
     #[test]
     fn ids_of_every_width_come_back() {

@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::census::{self, Choice};
 use super::{Column, FORMAT, Largest, Manifest, Part, record};
 use crate::Result;
-use crate::error::{Kind, fail, show_bytes};
-use crate::fetch::{Packing, Place, Swept, Table};
+use crate::base::error::{Kind, fail, show_bytes};
 use crate::io::folder::{self, Staging, Volume};
 use crate::io::{Extent, Io, OutputFile, PAGE_BYTES, Stream};
 use crate::memory::{Bytes, Pool};
+use crate::rows::{Packing, Place, Swept, Table};
 use crate::sample::{Array, Batches, Lookup, Workspace, sample_many};
 use crate::store::{
     ArrayEntry, Dtype, FileEntry, Format, MANIFEST, document, fingerprint, unique_id,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::Result;
-use crate::error::fail;
+use crate::base::error::fail;
 use crate::io::{Io, folder};
 
 const MAX_BYTES: u64 = 256 << 20;

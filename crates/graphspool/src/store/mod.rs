@@ -1,10 +1,9 @@
-//! What is on disk: the store, and the scratch folder of things made from it.
+//! The store on disk: its manifest, its arrays and their checksums.
 
 mod array;
 pub mod document;
 mod dtype;
 mod manifest;
-mod scratch;
 mod units;
 
 use std::collections::HashSet;
@@ -14,11 +13,10 @@ pub use array::{ArrayEntry, ArrayWriter, FileEntry};
 pub use document::Format;
 pub use dtype::Dtype;
 pub use manifest::{Arrays, Manifest, NodeType, Relation};
-pub use scratch::{Entry, Scratch};
 pub use units::{UNITLESS_BYTES, UnitSums, Units, UnitsEntry, UnitsWriter};
 
 use crate::Result;
-use crate::error::fail;
+use crate::base::error::fail;
 use crate::io::Io;
 use crate::io::folder::{self, Lock};
 

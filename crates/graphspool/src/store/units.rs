@@ -144,7 +144,7 @@ impl UnitsWriter {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::random::Random;
+    use crate::base::random::Random;
 
     #[test]
     fn pieces_of_any_size_give_each_units_checksum() {

@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use graphspool::Result;
-use graphspool::error::Kind;
+use graphspool::base::error::Kind;
 use graphspool::io::{Disk, Io, folder};
-use graphspool::store::{Scratch, Store};
+use graphspool::scratch::Scratch;
+use graphspool::store::Store;
 
 use crate::faulty::FaultyDisk;
 use crate::jobs::{self, Shape, contents, engine};

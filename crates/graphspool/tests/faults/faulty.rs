@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use graphspool::base::random::Random;
+use graphspool::base::sync::Mutex;
 use graphspool::io::{Backend, Completion, DataFile, Disk, Queue, ReadOp, SystemDisk, Uring};
-use graphspool::random::Random;
-use graphspool::sync::Mutex;
 use io_uring::{IoUring, opcode, types};
 
 /// How many errors went through a real ring.

@@ -4,13 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use graphspool::base::random::Random;
 use graphspool::io::folder::Staging;
 use graphspool::io::{Disk, Io, Reader};
 use graphspool::loader::{Engine, Epoch, Loader, Next, Pass, Replay};
-use graphspool::random::Random;
 use graphspool::sample::{Array, Graph, Lookup, Space};
+use graphspool::scratch::Scratch;
 use graphspool::spool::Spool;
-use graphspool::store::{Scratch, Store};
+use graphspool::store::Store;
 use graphspool::{Result, build};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

@@ -12,9 +12,9 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use graphspool::base::random::Random;
+use graphspool::base::sync::Mutex;
 use graphspool::io::{DataFile, Disk, Queue, SystemDisk};
-use graphspool::random::Random;
-use graphspool::sync::Mutex;
 
 /// The files under a folder. `None` is a folder.
 pub type Image = BTreeMap<PathBuf, Option<Vec<u8>>>;

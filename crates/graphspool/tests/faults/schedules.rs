@@ -7,16 +7,16 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use graphspool::Result;
-use graphspool::error::Kind;
+use graphspool::base::error::Kind;
+use graphspool::base::random::Random;
+use graphspool::base::sync::Mutex;
 use graphspool::io::{
     Backend, Completion, DataFile, Disk, Io, OutputFile, Queue, ReadOp, Reader, Stream, folder,
 };
 use graphspool::memory::Sorter;
-use graphspool::random::Random;
 use graphspool::sample::Graph;
+use graphspool::scratch::Scratch;
 use graphspool::spool::Spool;
-use graphspool::store::Scratch;
-use graphspool::sync::Mutex;
 
 use crate::faulty::{Faults, FaultyDisk, POSTED, poster};
 use crate::jobs::{self, Batches, Shape, contents, engine};

@@ -12,10 +12,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::Result;
-use crate::error::{fail, show_bytes};
-use crate::fetch::Table;
+use crate::base::error::{fail, show_bytes};
 use crate::io::folder::{self, Volume};
 use crate::io::{Io, Reader};
+use crate::rows::Table;
 use crate::sample::Match;
 use crate::store::{ArrayEntry, ArrayWriter, Arrays, Dtype, Manifest, Store, unique_id};
 
@@ -217,6 +217,6 @@ impl Job<'_> {
              Choose a wider dtype, or scale the column first.",
             self.store.path.display()
         );
-        crate::Error::new(crate::error::Kind::Input, message)
+        crate::Error::new(crate::base::error::Kind::Input, message)
     }
 }

@@ -2,10 +2,10 @@
 
 use super::{Job, numbers};
 use crate::Result;
-use crate::error::fail;
-use crate::fetch::Table;
+use crate::base::error::fail;
 use crate::io::Reader;
 use crate::memory::Sorter;
+use crate::rows::Table;
 use crate::store::{ArrayWriter, Dtype};
 
 /// Each element becomes `(element - shift) / scale`.

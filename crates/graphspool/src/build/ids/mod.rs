@@ -19,10 +19,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::tape::Tape;
 use crate::Result;
-use crate::error::fail;
+use crate::base::error::fail;
+use crate::base::progress::{Monitor, Task};
 use crate::io::{Extent, Io, OutputFile, Reader, Stream, folder};
 use crate::memory::thread_pool;
-use crate::progress::{Monitor, Task};
 use part::{ADD, DECLARE, Head, Part, REFER, word};
 
 const PARTS: usize = 256;

@@ -4,7 +4,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Tape, UNKNOWN};
 use crate::Result;
-use crate::error::{fail, show_bytes};
+use crate::base::error::{fail, show_bytes};
 use crate::io::Reader;
 use crate::memory::{prefetch, reserve};
 

@@ -136,9 +136,9 @@ mod tests {
     use std::os::unix::fs::FileExt;
 
     use super::*;
-    use crate::error::Kind;
+    use crate::base::error::Kind;
+    use crate::base::random::Random;
     use crate::io::Io;
-    use crate::random::Random;
     use crate::store::{ArrayWriter, Dtype};
 
     /// Every way of reading gives the rows, and once a bit has flipped in one of them an error.

@@ -4,8 +4,8 @@
 use super::Table;
 use super::scan::Scan;
 use crate::Result;
+use crate::base::progress::Task;
 use crate::io::{Extent, Io, OutputFile, Reader, Stream};
-use crate::progress::Task;
 
 const LIST_BITS: u32 = 24;
 const MAX_BUFFER_BYTES: u64 = 2 << 20;

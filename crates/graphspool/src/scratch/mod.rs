@@ -10,11 +10,11 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Format, document};
 use crate::Result;
-use crate::error::{Kind, fail, show_bytes};
+use crate::base::error::{Kind, fail, show_bytes};
 use crate::io::Io;
 use crate::io::folder::{self, Lock, Volume};
+use crate::store::{Format, document};
 
 const INDEX: &str = "entry.json";
 /// Nothing of another name is ever removed.
@@ -179,7 +179,7 @@ impl Scratch {
     ) -> Result<T> {
         assert!(KINDS.contains(&kind));
         // Two releases that share a folder then leave each other's entries alone.
-        let name = super::fingerprint(&(Self::FORMAT.newest, fingerprint));
+        let name = crate::store::fingerprint(&(Self::FORMAT.newest, fingerprint));
         let path = self.root.join(format!("{kind}-{name}"));
         folder::create(&self.root)?;
         let label = format!("waiting while another process makes {}", path.display());
@@ -224,7 +224,13 @@ impl Scratch {
 
     /// An empty folder that lasts as long as the result, and is reclaimed after a crash.
     pub fn temporary(&self, io: &Io) -> Result<Entry> {
-        self.obtain(io, ("temp", &super::unique_id()), 0, |(), entry| Ok(Some(entry)), |_| Ok(()))
+        self.obtain(
+            io,
+            ("temp", &crate::store::unique_id()),
+            0,
+            |(), entry| Ok(Some(entry)),
+            |_| Ok(()),
+        )
     }
 }
 
@@ -233,7 +239,7 @@ mod tests {
     use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
     use super::*;
-    use crate::random::Random;
+    use crate::base::random::Random;
 
     #[test]
     fn room_is_made_while_others_open_entries() {

@@ -2,9 +2,13 @@
 
 use rustix::process::{Resource, getrlimit};
 
-use super::budget::field;
 use crate::Result;
-use crate::error::{fail, show_bytes};
+use crate::base::error::{fail, show_bytes};
+
+/// The number that follows `name` at the start of a line.
+pub(crate) fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+}
 
 /// The one of the two limits that leaves this process less.
 #[derive(Clone, Copy)]
@@ -45,7 +49,7 @@ impl ProcessLimit {
 
 /// glibc sets 64 MiB of address space aside for each thread that allocates, up to eight for each
 /// core, which would use up a limit before any of the budget is.
-pub(super) fn share_malloc_arenas() {
+pub(crate) fn share_malloc_arenas() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it only changes where later allocations are placed.
     unsafe {

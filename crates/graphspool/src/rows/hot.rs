@@ -9,7 +9,8 @@ use super::{Packer, Place, Ranking, Resident, Table, pack_record};
 use crate::Result;
 use crate::io::{Extent, Io, OutputFile};
 use crate::memory::Bytes;
-use crate::store::{ArrayEntry, FileEntry, Scratch};
+use crate::scratch::Scratch;
+use crate::store::{ArrayEntry, FileEntry};
 
 #[derive(Serialize, Deserialize)]
 struct Index {

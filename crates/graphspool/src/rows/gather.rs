@@ -178,8 +178,8 @@ mod tests {
     use std::sync::atomic::AtomicU64;
 
     use super::*;
+    use crate::base::random::Random;
     use crate::memory::{Pool, thread_pool};
-    use crate::random::Random;
 
     #[test]
     fn every_path_gives_the_plain_bytes() {

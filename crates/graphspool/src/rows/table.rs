@@ -6,12 +6,13 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use super::checks::UnitChecksums;
 use super::{Place, Resident};
-use crate::error::{Kind, fail};
+use crate::base::error::{Kind, fail};
+use crate::base::sync::Mutex;
 use crate::io::folder::Volume;
 use crate::io::{Extent, Io, KnownFile, Rates, Reader, Span};
 use crate::memory::Bytes;
-use crate::store::{ArrayEntry, Dtype, Entry, fingerprint};
-use crate::sync::Mutex;
+use crate::scratch::Entry;
+use crate::store::{ArrayEntry, Dtype, fingerprint};
 use crate::{Error, Result};
 
 pub struct Table {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Table;
 use super::table::{FileSource, Source};
-use crate::error::Kind;
+use crate::base::error::Kind;
 use crate::io::{BLOCK_BYTES, Extent, Io, Reader};
 use crate::memory::Bytes;
 use crate::store::{Dtype, UnitSums, Units};

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::io::Errno;
 
-use crate::memory::ProcessLimit;
+use super::limits::ProcessLimit;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -105,7 +105,7 @@ impl std::error::Error for Error {}
 /// Returns early with an error of the given kind and a formatted message.
 macro_rules! fail {
     ($kind:ident, $($text:tt)+) => {
-        return Err($crate::Error::new($crate::error::Kind::$kind, format!($($text)+)))
+        return Err($crate::Error::new($crate::base::error::Kind::$kind, format!($($text)+)))
     };
 }
 pub(crate) use fail;

@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Resident;
 use crate::Result;
-use crate::error::Kind;
+use crate::base::error::Kind;
 use crate::io::Io;
 use crate::memory::Bytes;
-use crate::store::{ArrayEntry, ArrayWriter, Dtype, Scratch, fingerprint};
+use crate::scratch::Scratch;
+use crate::store::{ArrayEntry, ArrayWriter, Dtype, fingerprint};
 
 /// A float's exponent and top three bits: eight tiers for each halving of the score.
 const TIER_SHIFT: u32 = 20;

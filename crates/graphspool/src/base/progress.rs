@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::sync::Mutex;
+use crate::base::sync::Mutex;
 use crate::{Error, Result};
 
 /// How long any wait lasts before it looks for a cancellation.

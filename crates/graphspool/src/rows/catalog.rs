@@ -7,10 +7,11 @@ use std::sync::{Arc, Weak};
 use super::Table;
 use super::checks::{QUICK_BYTES, UnitChecksums};
 use crate::Result;
-use crate::error::Kind;
+use crate::base::error::Kind;
+use crate::base::sync::Mutex;
 use crate::io::{Io, Reader};
-use crate::store::{ArrayEntry, Entry, Scratch, UnitsEntry, UnitsWriter, fingerprint};
-use crate::sync::Mutex;
+use crate::scratch::{Entry, Scratch};
+use crate::store::{ArrayEntry, UnitsEntry, UnitsWriter, fingerprint};
 
 pub struct Catalog {
     folder: PathBuf,

@@ -9,11 +9,12 @@ use rayon::prelude::*;
 use super::Table;
 use super::checks::mismatch;
 use super::table::{FileSource, Source};
-use crate::error::{Kind, fail};
+use crate::base::error::{Kind, fail};
+use crate::base::sync::Mutex;
 use crate::io::{BLOCK_BYTES, Io, Mapping, Reader};
 use crate::memory::{Buffer, Bytes, Pool, thread_pool};
-use crate::store::{ArrayEntry, ArrayWriter, Entry, Scratch};
-use crate::sync::Mutex;
+use crate::scratch::{Entry, Scratch};
+use crate::store::{ArrayEntry, ArrayWriter};
 use crate::{Error, Result};
 
 /// Each waits for one stretch of read-ahead, and a disk needs several in flight.

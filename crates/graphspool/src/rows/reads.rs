@@ -7,9 +7,9 @@ use super::checks::{UnitChecksums, block_at, mismatch};
 use super::table::{FileSource, Source};
 use super::{Table, gather};
 use crate::Result;
-use crate::error::fail;
+use crate::base::error::fail;
+use crate::base::progress::Task;
 use crate::io::{BLOCK_BYTES, DataFile, Extent, Reader, Span};
-use crate::progress::Task;
 
 /// Without unit checksums, a range this long is widened to whole blocks so as to be checked.
 const WIDENED_FROM_BYTES: u64 = 256 << 10;

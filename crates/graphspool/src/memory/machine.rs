@@ -3,7 +3,7 @@
 use std::fs::read_to_string;
 use std::path::Path;
 
-use super::address_space::{ProcessLimit, share_malloc_arenas};
+use crate::base::limits::{ProcessLimit, field, share_malloc_arenas};
 
 /// What `/proc` and `/sys` say, read from under `root`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,11 +14,6 @@ pub struct Room {
     pub available_bytes: u64,
     /// What could be had without evicting anything.
     pub free_bytes: u64,
-}
-
-/// The number that follows `name` at the start of a line.
-pub(super) fn field(text: &str, name: &str) -> Option<u64> {
-    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
 }
 
 impl Room {
