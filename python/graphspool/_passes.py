@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 Custom = tuple[np.ndarray, np.ndarray]
 Pass = tuple[str, Custom | None]
 
+#: The version of the states that are written, and those that are read.
 STATE_VERSION = 1
+STATE_VERSIONS_READ = range(1, STATE_VERSION + 1)
 
 
 def hints_of(plan: str | None, epochs: int | None) -> dict[str, Any]:
@@ -54,6 +56,17 @@ class Position:
     order: str | None = None
     #: The world size that `step` was counted under.
     world: int | None = None
+
+
+def _check_version(version: Any) -> None:
+    if whole_number(version, "the state's version", 0) not in STATE_VERSIONS_READ:
+        read = " to ".join(map(str, sorted({STATE_VERSIONS_READ[0], STATE_VERSIONS_READ[-1]})))
+        remedy = (
+            "Upgrade graphspool" if version > STATE_VERSION else "Use the release that saved it"
+        )
+        raise InputError(
+            f"the state has version {version}, and this release reads version {read}. {remedy}."
+        )
 
 
 def _check_fit(saved: Mapping[str, Any], present: Mapping[str, Any]) -> None:
@@ -169,11 +182,7 @@ class Passes(ABC):
         own = self.state_dict()
         if not (isinstance(state, Mapping) and "version" in state):
             raise InputError("this is not a loader's state. Give what state_dict() returned.")
-        if state["version"] != STATE_VERSION:
-            raise InputError(
-                f"the state has version {state['version']!r}, and this release reads version "
-                f"{STATE_VERSION}. Use the release that saved it."
-            )
+        _check_version(state["version"])
         if lacking := [name for name in own if name not in state]:
             raise InputError(f"the state lacks {lacking}. Give all that state_dict() returned.")
         if not isinstance(state["request"], Mapping):
