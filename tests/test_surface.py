@@ -59,6 +59,7 @@ def examples():
     batch = next(iter(loader))
     made = [
         *(graph, graph.column("time"), loader, batch, batch.blocks()[0], graphspool.Error()),
+        graphspool.BudgetError(),
         graphspool.Array(V1 / "run/scores.npy"),
         graphspool.Spool(V1 / "spool"),
         graphspool.pyg.NeighborLoader(graph, [1], seeds),

@@ -4,7 +4,7 @@ from ._array import Array
 from ._batch import Batch, Block
 from ._core import __version__
 from ._derive import derive
-from ._errors import Error
+from ._errors import BudgetError, Error
 from ._graph import Graph, open
 from ._importers import import_graph
 from ._loader import Loader
@@ -15,6 +15,7 @@ __all__ = [
     "Array",
     "Batch",
     "Block",
+    "BudgetError",
     "Column",
     "Error",
     "Graph",
