@@ -1,6 +1,8 @@
 """The settings of an engine, and objects that each process makes for itself."""
 
 import json
+import math
+import numbers
 import operator
 import os
 from collections.abc import Callable, Sequence
@@ -9,7 +11,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from . import _core
-from ._errors import BudgetError, InputError, unknown
+from ._errors import BudgetError, InputError, unknown, warn, wrong_form
 from ._exhaustion import memory_remedy
 from ._sizes import Size, parse_size
 
@@ -33,9 +35,22 @@ def whole_number(value: Any, name: str, least: int, most: int = 2**62) -> int:
 def one_of(value: Any, name: str, choices: Sequence[Any]) -> Any:
     """`value`, or the value of an enum member such as PyG's, if it is among `choices`."""
     value = getattr(value, "value", value)
-    if value not in choices:
+    if not isinstance(value, str | None) or value not in choices:
         raise unknown(name, value, choices)
     return value
+
+
+def flag(value: Any, name: str) -> bool:
+    if isinstance(value, str) and value:
+        warn(f"{name}={value!r} is a string, which counts as True. Give True or False.")
+    if math.prod(getattr(value, "shape", ())) != 1:
+        raise wrong_form(name, value, "Give True or False")
+    return bool(value)
+
+
+def column_name(value: Any, name: str) -> None:
+    if not isinstance(value, str | None):
+        raise wrong_form(name, value, f"Give one column's name, as in {name}={name[:-5]!r}")
 
 
 def default_scratch() -> Path:
@@ -68,15 +83,16 @@ class Settings:
         paged_topology: bool | None = None,
         system_root: str | None = None,
     ) -> "Settings":
-        if hot_fraction is not None and not 0 <= hot_fraction <= 1:
+        share = 0 if hot_fraction is None else hot_fraction
+        if not (isinstance(share, numbers.Real) and 0 <= float(share) <= 1):
             raise InputError(f"hot_fraction must lie from 0 to 1, not {hot_fraction!r}.")
         return cls(
             None if memory is None else parse_size(memory),
-            str(absolute(default_scratch() if scratch is None else scratch)),
+            str(absolute(default_scratch() if scratch is None else scratch, "scratch")),
             None if scratch_size is None else parse_size(scratch_size, "scratch_size"),
             None if threads is None else whole_number(threads, "threads", 1, 1024),
             one_of(io, "io", ["auto", "pread", "buffered"]),
-            hot_fraction,
+            None if hot_fraction is None else float(hot_fraction),
             slow_disk,
             paged_topology,
             system_root,
@@ -90,7 +106,9 @@ class Settings:
         return engine
 
 
-def absolute(path: PathLike) -> Path:
+def absolute(path: PathLike, name: str = "a path") -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise wrong_form(name, path, "Give one str or pathlib.Path")
     return Path(path).expanduser().absolute()
 
 

@@ -1,6 +1,7 @@
 """The exceptions. Each derives from `Error` and from the fitting built-in."""
 
 import os
+import reprlib
 import sys
 import warnings
 from collections.abc import Iterable
@@ -12,6 +13,10 @@ class Error(Exception):
 
 class InputError(Error, ValueError):
     """An argument, or the content of a file, is not valid."""
+
+
+class FormError(InputError, TypeError):
+    """An argument is in none of the forms that it takes."""
 
 
 class OutOfRangeError(Error, IndexError, ValueError):
@@ -43,6 +48,21 @@ def unknown(what: str, name: object, known: Iterable[object]) -> InputError:
     listed = ", ".join(map(repr, known))
     there = f"There are: {listed}" if listed else "There are none"
     return InputError(f"unknown {what} {name!r}. {there}.")
+
+
+def wrong_form(name: str, value: object, remedy: str) -> FormError:
+    """The error for an argument in a form that it does not take. `remedy` shows one that works."""
+    return FormError(f"{name} cannot be {_Brief().repr(value)}. {remedy}.")
+
+
+class _Brief(reprlib.Repr):
+    """Shows an array by its shape, also within a list or a dict."""
+
+    def repr_instance(self, x: object, level: int) -> str:
+        shape = getattr(x, "shape", None)
+        if isinstance(shape, tuple) and shape:
+            return f"<{type(x).__name__} of shape {list(shape)}>"
+        return super().repr_instance(x, level)
 
 
 def warn(message: str) -> None:

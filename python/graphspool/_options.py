@@ -2,15 +2,15 @@
 
 import math
 import numbers
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
 from ._dtypes import is_tensor
-from ._engine import one_of, whole_number
-from ._errors import InputError, unknown
+from ._engine import column_name, flag, one_of, whole_number
+from ._errors import InputError, unknown, wrong_form
 from ._graph import Graph, Owner
 from ._limits import MAX_HOPS
 
@@ -42,6 +42,17 @@ class Sampling:
     exclude_targets: bool = False
     aligned: bool = False
     held_out: Any = None
+
+    def __post_init__(self) -> None:
+        for of in fields(self):
+            if of.default is False:
+                object.__setattr__(self, of.name, flag(getattr(self, of.name), of.name))
+        column_name(self.time_attr, "time_attr")
+        column_name(self.weight_attr, "weight_attr")
+        # `held_out_splits` says what else is wrong with it.
+        if isinstance(self.held_out, Iterable):
+            names = _names(self.held_out, "held_out", "List edge splits by name: ['val', 'test']")
+            object.__setattr__(self, "held_out", names)
 
     def check(self, links: bool) -> None:
         """Refuse arguments that would otherwise have no effect."""
@@ -75,13 +86,32 @@ class Sampling:
         return str(one_of(self.subgraph_type, "subgraph_type", shapes))
 
 
+def _names(value: Any, label: str, remedy: str) -> list[str]:
+    """One name, or several."""
+    is_many = isinstance(value, Iterable) and getattr(value, "ndim", 1) == 1
+    names = list(value) if is_many and not isinstance(value, str) else [value]
+    if not all(isinstance(name, str) for name in names):
+        raise wrong_form(label, value, remedy)
+    return names
+
+
+def check_samplers(sampler: Any, batch_sampler: Any) -> None:
+    for name, value, example in [
+        ("sampler", sampler, "RandomSampler(range(count)) or [2, 0, 1]"),
+        ("batch_sampler", batch_sampler, "a BatchSampler or [[2, 0], [1]]"),
+    ]:
+        can_iterate = isinstance(value, Iterable) or hasattr(value, "__getitem__")
+        if value is not None and (isinstance(value, str | type) or not can_iterate):
+            raise wrong_form(name, value, f"Give positions among the seeds, such as {example}")
+
+
 def fanouts_of(graph: Graph, value: Any, shared: bool) -> tuple[int, list[list[int]]]:
     """The number of hops, and each relation's fan-outs, from a list, a dict or `NumNeighbors`."""
     default = None
     if hasattr(value, "default") and hasattr(value, "values"):
         value, default = value.values, value.default
     if not isinstance(value, Mapping):
-        value, default = {}, value
+        value, default = {}, _hops(value) if graph.relations or value is not None else None
     elif shared:
         raise InputError("shared_fanout takes one list of fan-outs, not a dict.")
     named = {
@@ -98,8 +128,16 @@ def fanouts_of(graph: Graph, value: Any, shared: bool) -> tuple[int, list[list[i
 
 
 def _hops(value: Any) -> list[int]:
-    if not (isinstance(value, list | tuple | np.ndarray) or is_tensor(value)):
-        raise InputError(f"fan-outs are a list with a number for each hop, not {value!r}.")
+    is_array = (isinstance(value, np.ndarray) or is_tensor(value)) and value.ndim > 0
+    if not (isinstance(value, list | tuple | range) or is_array) or any(
+        isinstance(count, str | list | tuple | Mapping | None) for count in value
+    ):
+        raise wrong_form(
+            "the fan-outs",
+            value,
+            "Give a list with a number for each hop, such as [25, 15], where -1 is all; or a "
+            "dict with such a list for each relation",
+        )
     if len(value) > MAX_HOPS:
         raise InputError(
             f"{len(value)} hops were asked for, and the limit is {MAX_HOPS}. Give a fan-out for "
@@ -112,8 +150,9 @@ def chosen_columns(available: dict[Owner, list[str]], graph: Graph, value: Any) 
     """The columns to load: all, those named in a list, or those that a dict names for each."""
     if value is None:
         return available
+    forms = "Give names such as ['x', 'y'], or a dict of such lists by node type and relation"
     if not isinstance(value, Mapping):
-        names = [value] if isinstance(value, str) else list(value)
+        names = _names(value, "columns", forms)
         known = dict.fromkeys(name for own in available.values() for name in own)
         for name in names:
             if name not in known:
@@ -122,7 +161,7 @@ def chosen_columns(available: dict[Owner, list[str]], graph: Graph, value: Any) 
     chosen: dict[Owner, list[str]] = {owner: [] for owner in available}
     for of, names in value.items():
         owner = graph._owner(of)
-        for name in [names] if isinstance(names, str) else dict.fromkeys(names):
+        for name in dict.fromkeys(_names(names, f"the columns of {of!r}", forms)):
             if name not in available[owner]:
                 raise unknown(f"column{graph._of(owner)}", name, available[owner])
             chosen[owner].append(name)
@@ -139,6 +178,15 @@ class Negatives:
     @classmethod
     def of(cls, value: Any) -> "Negatives":
         """From a mode, a tuple, a dict or PyG's `NegativeSampling`."""
+        found = cls(**cls.settings_of(value))
+        if not (isinstance(found.amount, numbers.Real) and 0 < found.amount < 2**31):
+            raise InputError(f"the amount of negatives must be above 0, not {found.amount!r}.")
+        if found.mode == "triplet" and (found.amount % 1 or found.src_weight is not None):
+            raise InputError("triplet negatives take a whole amount, and no src_weight.")
+        return found
+
+    @classmethod
+    def settings_of(cls, value: Any) -> dict[str, Any]:
         names = list(cls.__dataclass_fields__)
         if isinstance(value, str | tuple | list):
             value = dict(zip(names, [value] if isinstance(value, str) else value, strict=False))
@@ -148,13 +196,9 @@ class Negatives:
             if both is not None and getattr(value["mode"], "value", None) == "triplet":
                 value["src_weight"] = None
         elif not isinstance(value, Mapping):
-            raise InputError(f"neg_sampling is a mode or a dict of {names}, not {value!r}.")
+            forms = f"Give 'binary' or 'triplet', ('binary', amount), or a dict of {names}"
+            raise wrong_form("neg_sampling", value, forms)
         for name in set(value) - set(names):
             raise unknown("setting of neg_sampling", name, names)
         mode = one_of(value.get("mode", "binary"), "mode of negatives", ["binary", "triplet"])
-        found = cls(**{**value, "mode": mode})
-        if not (isinstance(found.amount, numbers.Real) and 0 < found.amount < 2**31):
-            raise InputError(f"the amount of negatives must be above 0, not {found.amount!r}.")
-        if mode == "triplet" and (found.amount % 1 or found.src_weight is not None):
-            raise InputError("triplet negatives take a whole amount, and no src_weight.")
-        return found
+        return {**value, "mode": mode}

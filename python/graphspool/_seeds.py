@@ -1,7 +1,7 @@
 """Seeds as people name them: ids, masks, splits, pairs, types, and dicts of those."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ._array import Array
 from ._dtypes import is_storable, to_numbers, to_numpy
-from ._errors import InputError, OutOfRangeError
+from ._errors import Error, FormError, InputError, OutOfRangeError, wrong_form
 from ._graph import Graph, Owner, spellings
 from ._importers.build import is_plain
 from ._importers.spec import RelationName
@@ -33,15 +33,25 @@ class Seeds:
     from_mask: bool = False
 
 
+def numbers_of(value: Any) -> np.ndarray | None:
+    """`None` unless `value` is a dense array of numbers with a length, or lists that make one."""
+    try:
+        array = to_numpy(value)
+    except Error:
+        raise
+    except (TypeError, ValueError, RuntimeError):  # sparse, ragged, or tensors in a list
+        return None
+    return array if array.ndim and is_storable(array.dtype) else None
+
+
 def given(graph: Graph, value: Any, label: str) -> Column:
     """A user's array as a column, left in its file if it has one."""
     if isinstance(value, Column):
         return value
     if isinstance(value, Array) and is_plain(value._file):
         return Column(graph._store, value._file, label)
-    array = to_numpy(value)
-    if array.ndim == 0 or not is_storable(array.dtype):
-        raise InputError(f"{label}: must be an array of numbers, not {value!r:.60}.")
+    if (array := numbers_of(value)) is None:
+        raise wrong_form(label, value, "Give one array of numbers, or a column's name")
     return Column(graph._store, array, label)
 
 
@@ -63,6 +73,23 @@ def check_ids(ids: np.ndarray, count: int, label: str, counted: str) -> np.ndarr
     return ids.astype(np.int64, order="C")
 
 
+def positions_of(values: Any, count: int) -> np.ndarray:
+    """What a sampler gave, or what a loader was called with."""
+    forms = "A sampler gives numbers, a batch_sampler lists of them, and a call is loader([0, 1])"
+    if hasattr(values, "shape"):
+        return check_ids(to_numpy(values).reshape(-1), count, "positions", "seeds")
+    if not (isinstance(values, Iterable) or hasattr(values, "__getitem__")):
+        raise wrong_form("positions among the seeds", values, forms)
+    parts, rest = [np.empty(0)], iter(values)
+    # The sampler runs outside the `try`, so that its own errors reach the user as they are.
+    while part := list(itertools.islice(rest, 1 << 16)):
+        try:
+            parts.append(np.fromiter(part, np.float64))
+        except (TypeError, ValueError):
+            raise wrong_form("positions among the seeds", part, forms) from None
+    return check_ids(np.concatenate(parts), count, "positions", "seeds")
+
+
 def _select(graph: Graph, of: Owner, choice: Any, label: str) -> Seeds:
     total = graph.num_nodes(of) if isinstance(of, str) else graph.num_edges(of)
     counted = ("nodes" if isinstance(of, str) else "edges") + graph._of(of)
@@ -71,7 +98,7 @@ def _select(graph: Graph, of: Owner, choice: Any, label: str) -> Seeds:
     if isinstance(choice, str):
         ids = graph._split(choice, of)
         return Seeds(of, len(ids), ids._source, split=choice.removesuffix("_mask"))
-    array = to_numpy(choice)
+    array = choice
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1 or (array.dtype == bool and len(array) != total):
@@ -108,6 +135,47 @@ def _with_split(graph: Graph, name: str, owners: Sequence[Owner], label: str) ->
     return found[0] if found else None
 
 
+def _node_forms(graph: Graph) -> str:
+    if not graph.typed:
+        return "Give ids such as [0, 1], a boolean mask, or the name of one split"
+    types = graph.node_types[:2] or ["type"]
+    several = ", ".join(f"{name!r}: ids" for name in types)
+    return (
+        f"Give {types[0]!r} for all nodes of a type, ({types[0]!r}, ids) for some, or a dict for "
+        f"several types: {{{several}}}. A mask or one split's name can stand for the ids"
+    )
+
+
+def _link_forms(graph: Graph) -> str:
+    if not graph.typed:
+        return "Give pairs of shape [2, E], edge ids, a boolean mask, or the name of one split"
+    relations = graph.relations[:2] or [("source", "to", "destination")]
+    several = ", ".join(f"{name!r}: pairs" for name in relations)
+    return (
+        f"Give {relations[0]!r} for all edges of a relation, ({relations[0]!r}, pairs) with pairs "
+        f"of shape [2, E], or a dict for several relations: {{{several}}}"
+    )
+
+
+def _parsed(graph: Graph, named: list[Any], links: bool) -> list[tuple[Any, Any]] | None:
+    """Each name with its choice: None, a split or an array. `None` if either has no such form."""
+    owners: list[Owner] = [*graph.relations] if links else [*graph.node_types]
+    words = {word for of in owners for word in ([of] if isinstance(of, str) else spellings(of))}
+    parsed = []
+    for name, choice in named:
+        if not (isinstance(name, str | None) or (links and _is_names(name))):
+            return None
+        if isinstance(choice, str):
+            # Two types, or two splits, look like a type with its split.
+            splits = {split for of in owners for split in [*graph.splits(of), *graph._masks(of)]}
+            if choice in words - splits or (isinstance(name, str) and name in splits - words):
+                return None
+        elif choice is not None and (choice := numbers_of(choice)) is None:
+            return None
+        parsed.append((name, choice))
+    return parsed
+
+
 def node_seeds(graph: Graph, value: Any, label: str) -> list[Seeds]:
     if isinstance(value, Mapping):
         named = list(value.items())
@@ -120,7 +188,11 @@ def node_seeds(graph: Graph, value: Any, label: str) -> list[Seeds]:
         named = [(of, value) if of else (value, None)]
     else:
         named = [(None, value)]
-    return [_select(graph, graph._node_type(of), choice, label) for of, choice in named]
+    if (parsed := _parsed(graph, named, links=False)) is None:
+        raise wrong_form(label, value, _node_forms(graph))
+    if len(graph.node_types) > 1 and any(of is None for of, _ in parsed):
+        raise InputError(f"{label}: name a node type of {graph.node_types}. {_node_forms(graph)}.")
+    return [_select(graph, graph._node_type(of), choice, label) for of, choice in parsed]
 
 
 def link_seeds(graph: Graph, value: Any, label: str) -> list[Seeds]:
@@ -139,27 +211,39 @@ def link_seeds(graph: Graph, value: Any, label: str) -> list[Seeds]:
         named = [(of, value) if of else (value, None)]
     else:
         named = [(None, value)]
-    return [_links(graph, of, choice, label) for of, choice in named]
+    if (parsed := _parsed(graph, named, links=True)) is None:
+        raise wrong_form(label, value, _link_forms(graph))
+    if len(graph.relations) != 1 and any(of is None for of, _ in parsed):
+        raise InputError(f"{label}: name a relation of {graph.relations}. {_link_forms(graph)}.")
+    return [_links(graph, of, choice, label) for of, choice in parsed]
 
 
 def _links(graph: Graph, name: Any, choice: Any, label: str) -> Seeds:
-    array = None if choice is None or isinstance(choice, str) else to_numpy(choice)
-    if array is None or array.ndim != 2:
-        return _select(graph, graph._relation(name), choice if array is None else array, label)
-    # A relation that is only predicted need not be in the graph.
-    if _is_names(name) and len(name) == 2 and tuple(name) not in (r[::2] for r in graph.relations):
-        name = (name[0], "to", name[1])
-    is_new = _is_names(name) and len(name) == 3 and {name[0], name[2]} <= set(graph.node_types)
-    of: RelationName = (name[0], name[1], name[2]) if is_new else graph._relation(name)
-    if array.shape[0] != 2:
-        raise InputError(f"{label}: has shape {array.shape}, but links have shape [2, E].")
+    if not isinstance(choice, np.ndarray) or choice.ndim == 1:
+        return _select(graph, graph._relation(name), choice, label)
+    of = _relation_of_pairs(graph, name)
+    if choice.ndim != 2 or len(choice) != 2:
+        remedy = "Transpose it" if choice.shape[1:] == (2,) else _link_forms(graph)
+        raise FormError(
+            f"{label}: has shape {choice.shape}, but links have shape [2, E]. {remedy}."
+        )
     ends = [
         check_ids(ids, graph.num_nodes(node_type), label, "nodes" + graph._of(node_type))
-        for ids, node_type in zip(array, (of[0], of[2]), strict=True)
+        for ids, node_type in zip(choice, (of[0], of[2]), strict=True)
     ]
     if of in graph.relations and _are_all_edges(graph, of, ends):
         return Seeds(of, len(ends[0]))
     return Seeds(of, len(ends[0]), pairs=np.stack(ends, axis=1))
+
+
+def _relation_of_pairs(graph: Graph, name: Any) -> RelationName:
+    """A relation that is only predicted need not be in the graph. PyG's name for one is "to"."""
+    if _is_names(name) and {name[0], name[-1]} <= set(graph.node_types):
+        if len(name) == 3:
+            return (name[0], name[1], name[2])
+        if len(name) == 2 and not any(tuple(name) == of[::2] for of in graph.relations):
+            return (name[0], "to", name[1])
+    return graph._relation(name)
 
 
 def _are_all_edges(graph: Graph, relation: RelationName, ends: list[np.ndarray]) -> bool:

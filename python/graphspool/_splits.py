@@ -3,15 +3,15 @@
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ._dtypes import to_numbers
-from ._engine import whole_number
+from ._dtypes import is_tensor, to_numbers, to_numpy
+from ._engine import column_name, flag, whole_number
 from ._errors import InputError, StorageError
 from ._graph import Graph
 from ._importers.spec import RelationName
@@ -50,10 +50,16 @@ def split_edges(
     val, test = shares
     if not (all(isinstance(of, numbers.Real) and of >= 0 for of in shares) and val + test <= 1):
         raise InputError(f"val={val!r} and test={test!r} must be shares that add up to 1 or less.")
-    if at is not None and (time_attr is None or np.shape(at) != (2,) or not at[0] <= at[1]):
-        raise InputError("at= takes the times at which val and test start, and needs time_attr=.")
+    column_name(time_attr, "time_attr")
+    if at is not None and (time_attr is None or (at := _two_times(at)) is None):
+        raise InputError(
+            "at= takes the times at which val and test start, as two rising numbers in the "
+            "column's unit, and needs time_attr=."
+        )
+    if not relations:
+        raise InputError(f"name at least one relation to split. There are: {graph.relations}.")
     counts = {relation: graph.num_edges(relation) for relation in relations}
-    if not counts or (aligned and len(set(counts.values())) > 1):
+    if flag(aligned, "aligned") and len(set(counts.values())) > 1:
         raise InputError(f"aligned relations have equally many edges, but these have: {counts}.")
     deciders = relations[:1] if aligned else relations
     part_of: Callable[[RelationName, int, int], np.ndarray]
@@ -77,6 +83,14 @@ def split_edges(
 
     made = {relation: _write(graph, parts(relation), counts[relation]) for relation in deciders}
     return {graph._row_owner(of): made[deciders[0] if aligned else of] for of in relations}
+
+
+def _two_times(at: Any) -> tuple[Any, Any] | None:
+    if not (isinstance(at, Sequence) or getattr(at, "ndim", 0) == 1) or len(at) != 2:
+        return None
+    val, test = (to_numpy(time)[()] if is_tensor(time) else time for time in at)
+    are_numbers = all(isinstance(time, numbers.Number) for time in (val, test))
+    return (val, test) if are_numbers and val <= test else None
 
 
 def mix(keys: np.ndarray) -> np.ndarray:
