@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -133,7 +133,7 @@ class Graph:
         """
         from ._splits import split_edges
 
-        if relations is None or isinstance(relations, str) or _is_triple(relations, self):
+        if not isinstance(relations, Collection) or _is_one_relation(relations, self):
             relations = [relations]  # type: ignore[list-item]
         names = [self._relation(name) for name in relations]
         result = copy.copy(self)
@@ -248,9 +248,14 @@ def _listed(names: Sequence[object]) -> str:
     return ", ".join(map(repr, names)) or "none"
 
 
-def _is_triple(value: Any, graph: Graph) -> bool:
-    parts = len(value) == 3 and all(isinstance(part, str) for part in value)
-    return parts and (isinstance(value, tuple) or value[0] in graph.node_types)
+def _is_one_relation(value: Any, graph: Graph) -> bool:
+    """Its name, its ends, or all three, as against a list of relations."""
+    if not (isinstance(value, tuple | list) and all(isinstance(part, str) for part in value)):
+        return isinstance(value, str)
+    if len(value) == 2:
+        return not any(value[0] in spellings(of) for of in graph.relations)
+    is_names = all(any(part in spellings(of) for of in graph.relations) for part in value)
+    return len(value) == 3 and (tuple(value) in graph.relations or not is_names)
 
 
 def open(
@@ -281,6 +286,8 @@ def open(
 def open_with(source: Any, settings: Settings) -> Graph:
     if isinstance(source, str | os.PathLike):
         return Graph(Store(absolute(source), settings))
+    if isinstance(source, Graph):
+        raise InputError("this graph is open already. Use it as it is, or give its path or Data.")
     from ._data_graph import DataGraph
 
     return DataGraph(source, settings)

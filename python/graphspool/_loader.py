@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _core
 from ._batch import Batch, Pending, Raw, fields_of, take_pending
-from ._dtypes import is_tensor, to_numpy
+from ._dtypes import is_tensor
 from ._engine import PathLike, PerProcess, absolute, whole_number
 from ._errors import InputError, unknown, warn
 from ._explain import explain
@@ -19,11 +19,11 @@ from ._identity import Identity, of_request
 from ._limits import MAX_SPOOL_EXTENTS
 from ._live import LiveArray, Watch, dtype_of
 from ._manifests import without_units
-from ._options import Sampling
+from ._options import Sampling, check_samplers
 from ._passes import Custom, Pass, Passes, Position, hints_of, sender_of
 from ._ranks import Sharding
 from ._request import Request
-from ._seeds import Seeds, check_ids, link_seeds, node_seeds
+from ._seeds import Seeds, link_seeds, node_seeds, positions_of
 from ._sizes import Size, parse_size
 from ._snapshots import frozen
 
@@ -99,11 +99,12 @@ class Loader(Passes):
         known = list(Sampling.__dataclass_fields__)[2:]
         for name in set(sampling) - set(known):
             raise unknown("argument", name, [*(Loader.__init__.__kwdefaults__ or ()), *known])
+        check_samplers(sampler, batch_sampler)
         if batch_sampler is not None:
             batch_size = getattr(batch_sampler, "batch_size", batch_size)
             if sampler is not None or sampling.get("drop_last"):
                 raise InputError("batch_sampler excludes sampler and drop_last. Give only it.")
-        if sampling.get("shuffle") and not (sampler is None and batch_sampler is None):
+        if not (sampler is None and batch_sampler is None) and sampling.get("shuffle"):
             raise InputError("a sampler decides the order. Leave shuffle out.")
         self.graph: Graph = as_graph(graph)
         self._options = Sampling(fanout, batch_size, **sampling)
@@ -245,8 +246,7 @@ class Loader(Passes):
         return seeds // size if self._options.drop_last else -(-seeds // size)
 
     def _positions(self, values: Any) -> np.ndarray:
-        array = to_numpy(values) if hasattr(values, "shape") else np.fromiter(values, np.float64)
-        return check_ids(array.reshape(-1), self._request.count, "positions", "seeds")
+        return positions_of(values, self._request.count)
 
     def _order(self, epoch: int) -> tuple[None, Custom | None]:
         if self._batch_sampler is not None:

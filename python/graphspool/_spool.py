@@ -10,7 +10,14 @@ import numpy as np
 from . import _core
 from ._batch import Batch, Raw
 from ._engine import PathLike, PerProcess, Settings, absolute
-from ._errors import BudgetError, DamagedError, InputError, MissingError, OutOfRangeError
+from ._errors import (
+    BudgetError,
+    DamagedError,
+    InputError,
+    MissingError,
+    OutOfRangeError,
+    wrong_form,
+)
 from ._fields import free_name, is_reserved
 from ._graph import Graph, open_with
 from ._identity import Identity
@@ -194,6 +201,8 @@ class Spool(Passes):
         return order.tolist(), None
 
     def __getitem__(self, index: int) -> Any:
+        if not hasattr(index, "__index__"):
+            raise wrong_form("a spool's index", index, "Give one batch's number, as in spool[0]")
         total, index = self.epochs * self._batches(), operator.index(index)
         if not -total <= index < total:
             raise OutOfRangeError(f"{self._path}: batch {index} is out of range: it has {total}.")
