@@ -120,9 +120,7 @@ def test_splits_of_equal_length_are_not_taken_for_aligned():
         Loader(graph, [1], edges="train")
 
 
-@pytest.mark.parametrize(
-    "name", ["neighbor_sampler", "transform_sampler_output", "collate_fn", "custom_cls", "worker"]
-)
+@pytest.mark.parametrize("name", ["neighbor_sampler", "transform_sampler_output", "worker"])
 def test_arguments_that_cannot_be_honoured_raise(name):
     with pytest.raises(graphspool.Error, match=name):
         NeighborLoader(ring(), [1], **{name: print})

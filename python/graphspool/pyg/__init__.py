@@ -9,5 +9,6 @@ except ModuleNotFoundError as error:
     ) from error
 
 from ._loaders import LinkNeighborLoader, NeighborLoader, SpoolLoader
+from ._others import pygs_own as __getattr__  # noqa: F401
 
 __all__ = ["LinkNeighborLoader", "NeighborLoader", "SpoolLoader"]

@@ -8,36 +8,19 @@ import torch
 from .._batch import Batch, Raw
 from .._data_graph import DataGraph
 from .._device import Sender
-from .._dtypes import to_numpy
-from .._engine import PathLike
-from .._errors import InputError
+from .._engine import PathLike, flag
+from .._errors import InputError, unknown, wrong_form
+from .._graph import as_graph
 from .._loader import Loader
-from .._seeds import Seeds, link_seeds, node_seeds
+from .._seeds import Seeds, link_seeds, node_seeds, numbers_of
 from .._sizes import Size
 from .._spool import Spool
+from ._arguments import drop_unused, negatives_of, settle_sampling, with_full_name, without_edgeless
 from ._convert import to_data, to_data_like
+from ._error_types import as_pygs_types
+from ._remote import Remote, is_remote
 
 Transform = Callable[[Any], Any] | None
-
-#: They tune worker processes, or save PyG a sort. Neither exists here.
-WITHOUT_MEANING = (
-    "num_workers",
-    "persistent_workers",
-    "prefetch_factor",
-    "worker_init_fn",
-    "multiprocessing_context",
-    "timeout",
-    "in_order",
-    "filter_per_worker",
-    "is_sorted",
-)
-UNSUPPORTED = {
-    "neighbor_sampler": "graphspool does its own sampling",
-    "transform_sampler_output": "use transform=, which gets the whole batch",
-    "collate_fn": "use transform=, which gets the whole batch",
-    "custom_cls": "use transform=, which gets the whole batch",
-    "pin_memory_device": "use pin_memory=True",
-}
 
 
 class _Adapter:
@@ -47,18 +30,24 @@ class _Adapter:
     _sender: Sender | None
 
     def _take_arguments(self, arguments: dict[str, Any], transform: Transform) -> None:
-        for name in WITHOUT_MEANING:
-            arguments.pop(name, None)
-        for name, remedy in UNSUPPORTED.items():
-            if arguments.pop(name, None) not in (None, ""):
-                raise InputError(f"{name} is not supported: {remedy}.")
+        drop_unused(arguments)
+        if not (transform is None or callable(transform)):
+            remedy = (
+                "Give one function of a batch. torch_geometric.transforms.Compose joins several"
+            )
+            raise wrong_form("transform", transform, remedy)
         self.transform = transform
         # As in DataLoader, there is nothing to pin for without a GPU.
-        self._pin = bool(arguments.pop("pin_memory", False)) and torch.cuda.is_available()
-        self._pin &= arguments.get("device") is None
+        self._pin = flag(arguments.pop("pin_memory", False), "pin_memory")
+        self._pin = self._pin and torch.cuda.is_available() and arguments.get("device") is None
         self._generator = arguments.pop("generator", None)
+        if not isinstance(self._generator, torch.Generator | None):
+            raise wrong_form("generator", self._generator, "Give a torch.Generator, or seed=0")
         if self._generator is not None and arguments.get("seed") is not None:
             raise InputError("give seed= or generator=, not both.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
 
     def _draw_seed(self) -> int:
         generator, self._generator = self._generator, None
@@ -70,28 +59,39 @@ class _Adapter:
 
 
 class _Sampling(_Adapter, Loader):
+    _remote: Remote | None = None
+
     def _start(
         self, data: Any, fanouts: Any, seeds: Any, transform: Transform, arguments: dict[str, Any]
     ) -> None:
+        self.data, self.batch_size = data, arguments.setdefault("batch_size", 1)
+        settle_sampling(arguments)
+        if is_remote(data):
+            self._remote = Remote(*data)
+            graph = as_graph(self._remote.topology(arguments.pop("custom_cls", None), arguments))
+            self._remote.choose(graph, arguments.get("columns"))
+            arguments["columns"] = []
+        else:
+            graph = as_graph(data)
         self._take_arguments(arguments, transform)
-        if not arguments.pop("directed", True):
-            if getattr(arguments["subgraph_type"], "value", arguments["subgraph_type"]) == (
-                "bidirectional"
-            ):
-                raise InputError("directed=False means subgraph_type='induced'. Give only one.")
-            arguments["subgraph_type"] = "induced"
         input_id = arguments.pop("input_id", None)
-        arguments.setdefault("batch_size", 1)
-        for name in {"nodes", "edges"} & set(arguments):
-            raise InputError(f"{name}= belongs to graphspool.Loader. Use PyG's name for the seeds.")
-        self.data, self.batch_size = data, arguments["batch_size"]
-        super().__init__(data, fanouts, nodes=seeds, **arguments)
-        self._input_id = None if input_id is None else to_numpy(input_id)
+        super().__init__(graph, without_edgeless(data, graph, fanouts), nodes=seeds, **arguments)
+        self._input_id = None if input_id is None else numbers_of(input_id)
         if input_id is not None:
-            if len(self._sets) > 1 or len(input_id) != self._request.count:
-                raise InputError("input_id needs one value for each seed, all of one type.")
+            count = self._request.count
+            if self._input_id is None or len(self._sets) > 1 or len(self._input_id) != count:
+                remedy = f"Give one value for each seed, all of one type. There are {count} seeds"
+                raise wrong_form("input_id", input_id, remedy)
             self._sets[0].from_mask = False
             self._bind()
+
+    def spool(self, path: PathLike, *args: Any, **kwargs: Any) -> None:
+        if self._remote is not None:
+            raise InputError(
+                f"{path}: a spool cannot take its rows from a FeatureStore. Put them in a Data or "
+                "HeteroData, or import them as a store."
+            )
+        super().spool(path, *args, **kwargs)
 
     @property
     def dataset(self) -> range:
@@ -109,6 +109,8 @@ class _Sampling(_Adapter, Loader):
         if not isinstance(self.graph, DataGraph):
             return self._finish(to_data(batch))
         data = to_data_like(batch, self.graph)
+        if self._remote is not None:
+            self._remote.fill(data)
         # The object's other attributes have not been through the engine.
         return self._finish(data if self._sender is None else data.to(self._sender.device()))
 
@@ -143,7 +145,8 @@ class NeighborLoader(_Sampling):
             time_attr=time_attr,
             weight_attr=weight_attr,
         )
-        self._start(data, num_neighbors, input_nodes, transform, kwargs)
+        with as_pygs_types():
+            self._start(data, num_neighbors, input_nodes, transform, kwargs)
 
     def _find_seeds(self, nodes: Any, edges: Any) -> list[Seeds]:
         return node_seeds(self.graph, nodes, "input_nodes")
@@ -173,10 +176,6 @@ class LinkNeighborLoader(_Sampling):
         transform: Transform = None,
         **kwargs: Any,
     ) -> None:
-        if neg_sampling_ratio:
-            if neg_sampling is not None:
-                raise InputError("give neg_sampling or neg_sampling_ratio, not both.")
-            neg_sampling = {"mode": "binary", "amount": neg_sampling_ratio}
         kwargs.update(
             edge_label=edge_label,
             edge_label_time=edge_label_time,
@@ -184,14 +183,15 @@ class LinkNeighborLoader(_Sampling):
             subgraph_type=subgraph_type,
             disjoint=disjoint,
             temporal_strategy=temporal_strategy,
-            neg_sampling=neg_sampling,
             time_attr=time_attr,
             weight_attr=weight_attr,
         )
-        self._start(data, num_neighbors, edge_label_index, transform, kwargs)
+        with as_pygs_types():
+            kwargs["neg_sampling"] = negatives_of(neg_sampling, neg_sampling_ratio)
+            self._start(data, num_neighbors, edge_label_index, transform, kwargs)
 
     def _find_seeds(self, nodes: Any, edges: Any) -> list[Seeds]:
-        return link_seeds(self.graph, nodes, "edge_label_index")
+        return link_seeds(self.graph, with_full_name(self.data, nodes), "edge_label_index")
 
 
 class SpoolLoader(_Adapter, Spool):
@@ -206,6 +206,9 @@ class SpoolLoader(_Adapter, Spool):
         **kwargs: Any,
     ) -> None:
         self._take_arguments(kwargs, transform)
+        known = Spool.__init__.__kwdefaults__ or {}
+        for name in kwargs.keys() - known.keys():
+            raise unknown("argument of a replay", name, ["memory", "transform", *known])
         super().__init__(path, memory, **kwargs)
 
     def _deliver(self, batch: Batch) -> Any:

@@ -1,0 +1,140 @@
+"""PyG's `(FeatureStore, GraphStore)`: the edges are read once, and features for each batch."""
+
+import copy
+from typing import Any
+
+import torch
+from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
+
+from .._errors import InputError, unknown
+from .._fields import free_name, is_reserved
+from .._graph import Graph, Owner
+from .._importers.spec import EDGE, NODE
+from .._options import chosen_columns
+
+
+def is_remote(data: Any) -> bool:
+    if not (isinstance(data, tuple | list) and len(data) == 2):
+        return False
+    if _are_stores(*data[::-1]) and not _are_stores(*data):
+        raise InputError("the stores are in the wrong order. Give (feature_store, graph_store).")
+    return _are_stores(*data)
+
+
+def _are_stores(features: Any, edges: Any) -> bool:
+    return isinstance(features, FeatureStore) and isinstance(edges, GraphStore)
+
+
+def _at(attr: Any, index: Any) -> Any:
+    attr = copy.copy(attr)
+    attr.index = index
+    return attr
+
+
+class Remote:
+    def __init__(self, features: FeatureStore, edges: GraphStore) -> None:
+        self._features, self._edges = features, edges
+        types = [attr.edge_type for attr in edges.get_all_edge_attrs()]
+        attrs = [copy.copy(attr) for attr in features.get_all_tensor_attrs()]
+        for attr in attrs:
+            # A `Data`, as a feature store, leaves it unset.
+            attr.group_name = attr.group_name if attr.is_set("group_name") else None
+        self._typed = any(name is not None for name in types or [of.group_name for of in attrs])
+        #: The attributes of the feature store that batches carry, by node type and relation.
+        self._attrs: dict[Owner, dict[str, Any]] = {}
+        for attr in attrs:
+            if self._typed:
+                owner = attr.group_name
+            else:
+                owner = EDGE if attr.attr_name.startswith("edge_") else NODE
+            if owner is not None:
+                self._attrs.setdefault(owner, {})[attr.attr_name] = attr
+
+    def topology(self, kind: type | None, arguments: dict[str, Any]) -> Any:
+        """A `Data` or `HeteroData` with the edges, and the whole columns that sampling reads."""
+        data = (kind or (HeteroData if self._typed else Data))()
+        ends = self._ends()
+        for name, count in self._counts(ends).items():
+            self._storage(data, name).num_nodes = count
+        for relation, edge_index in ends.items():
+            self._storage(data, relation).edge_index = edge_index
+        for argument in ("time_attr", "weight_attr"):
+            if isinstance(name := arguments[argument], str):
+                arguments[argument] = self._add_column(data, name, argument == "weight_attr")
+        return data
+
+    def _storage(self, data: Any, owner: Owner) -> Any:
+        return data[owner] if self._typed else data._store
+
+    def _ends(self) -> dict[Any, torch.Tensor]:
+        """Edge ids follow the order of `coo()`, as do the labels that users give for them."""
+        if not self._edges.get_all_edge_attrs():
+            return {}
+        rows, columns, _ = self._edges.coo()
+        if not self._typed:
+            rows, columns = {EDGE: rows}, {EDGE: columns}
+        return {
+            of: torch.stack([torch.as_tensor(rows[of]), torch.as_tensor(columns[of])])
+            for of in rows
+        }
+
+    def _counts(self, ends: dict[Any, torch.Tensor]) -> dict[str, int]:
+        """From the sizes of the edges, or else from the features, or else from the largest id."""
+        counts: dict[str, int] = {}
+        for attr in self._edges.get_all_edge_attrs():
+            for name, count in zip((attr.edge_type or EDGE)[::2], attr.size or (), strict=False):
+                if count is not None:
+                    counts[name] = max(int(count), counts.get(name, 0))
+        for owner, attrs in self._attrs.items():
+            if isinstance(owner, str) and owner not in counts:
+                size = self._features.get_tensor_size(_at(next(iter(attrs.values())), None))
+                counts |= {owner: int(size[0])} if size else {}
+        largest: dict[str, int] = {}
+        for relation, edge_index in ends.items():
+            for name, ids in zip(relation[::2], edge_index, strict=True):
+                largest[name] = max(int(ids.max()) + 1 if len(ids) else 0, largest.get(name, 0))
+        return largest | counts
+
+    def _add_column(self, data: Any, name: str, is_weight: bool) -> str:
+        """Returns the name that it has in `data`."""
+        found = {owner: attrs[name] for owner, attrs in self._attrs.items() if name in attrs}
+        if not found:
+            known = dict.fromkeys(own for attrs in self._attrs.values() for own in attrs)
+            raise unknown("attribute of the FeatureStore", name, known)
+        whole = self._features.multi_get_tensor([_at(attr, None) for attr in found.values()])
+        for (owner, attr), values in zip(found.items(), whole, strict=True):
+            # In an untyped store, PyG takes a time of any other name for the edges'.
+            is_edges = is_weight or (name != "time" and len(values) == data.num_edges)
+            if not self._typed and owner == NODE and is_edges:
+                self._attrs.setdefault(EDGE, {})[name] = self._attrs[NODE].pop(attr.attr_name)
+                # A `Data` with as many nodes as edges tells their attributes apart by name.
+                owner, name = EDGE, f"edge_{name}"
+            storage = self._storage(data, owner)
+            storage[name] = values[: storage.num_nodes] if isinstance(owner, str) else values
+        return name
+
+    def choose(self, graph: Graph, columns: Any) -> None:
+        """Keep the attributes that `columns=` names."""
+        owners: list[Owner] = [*graph.node_types, *graph.relations]
+        available = {owner: list(self._attrs.get(owner, ())) for owner in owners}
+        self._attrs = {
+            owner: {name: self._attrs[owner][name] for name in names}
+            for owner, names in chosen_columns(available, graph, columns).items()
+        }
+
+    def fill(self, batch: Any) -> None:
+        """Add the batch's features. One request lets the store fetch them together."""
+        places, requests = [], []
+        for owner, attrs in self._attrs.items():
+            storage, key = self._storage(batch, owner), "n_id" if isinstance(owner, str) else "e_id"
+            # Bidirectional edges may have no ids.
+            for name, attr in attrs.items() if key in storage else ():
+                # As in PyG, the user's own ids replace the batch's.
+                is_taken = name != key and is_reserved(name, key == "n_id", self._typed)
+                field = free_name(name, attrs) if is_taken else name
+                if field == key or field not in storage:
+                    places.append((storage, field))
+                    requests.append(_at(attr, storage[key].cpu()))
+        found = self._features.multi_get_tensor(requests)
+        for (storage, name), rows in zip(places, found, strict=True):
+            storage[name] = rows
