@@ -2,7 +2,9 @@
 
 import os
 import pickle
+import subprocess
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -335,6 +337,33 @@ def test_edges_as_a_sparse_matrix(layout, key, typed, tmp_path):
     graphspool.import_graph(data, tmp_path / "g.gs")
     stored = graphspool.open(tmp_path / "g.gs")
     assert np.array_equal(dense[tuple(stored.edge_index())], stored.column(f"{key}_value")[:])
+
+
+SPARSE_TENSOR = """
+import torch, torch_geometric.loader, graphspool.pyg
+from torch_geometric.data import Data
+from torch_sparse import SparseTensor
+
+torch.manual_seed(0)
+data = Data(adj_t=SparseTensor.from_dense(torch.rand(50, 50).sub(0.9).relu()))
+found = []
+for loaders in (torch_geometric.loader, graphspool.pyg):
+    batch = next(iter(loaders.NeighborLoader(data, [-1, -1], batch_size=3)))
+    rows, columns, values = batch.adj_t.coo()
+    edges = zip(batch.n_id[rows].tolist(), batch.n_id[columns].tolist(), values.tolist())
+    found.append((sorted(edges), sorted(batch.e_id.tolist()), sorted(batch.keys())))
+assert found[0] == found[1] and found[0][0]
+"""
+
+
+def test_a_sparse_tensor_gives_what_pyg_gives(tmp_path):
+    python = os.environ.get("PYG_PYTHON") or Path(__file__).parents[1] / ".envs/pyg/bin/python"
+    if not Path(python).exists():
+        reason = f"torch-sparse is not at {python}. Run .ci/run, or set PYG_PYTHON."
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    # Only the package: the folder that holds it may have another torch.
+    (tmp_path / "graphspool").symlink_to(Path(graphspool.__file__).parent)
+    subprocess.run([python, "-c", SPARSE_TENSOR], cwd=tmp_path, check=True)
 
 
 @pytest.mark.filterwarnings("ignore:no edge points")

@@ -84,5 +84,5 @@ def test_a_data_object_shows_its_own_ids_as_under_pyg():
 
 def test_derive_refuses_a_reserved_name(tmp_path):
     store, _ = imported(tmp_path / "a", {})
-    with pytest.raises(graphspool.Error, match="n_id of their own"):
+    with pytest.raises(graphspool.Error, match="n_id"):
         graphspool.derive(store, "cast", "x", dtype="float32", name="n_id")

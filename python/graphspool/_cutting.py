@@ -17,19 +17,19 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 def shape_of(value: Any) -> tuple[int, ...]:
     """As much of it as tells whose rows `value` has. Empty if it has none."""
+    if is_tensor(value):
+        return (value.size(0),) if value.is_nested else tuple(value.shape)
     if isinstance(value, list | tuple) or is_instance(value, "torch_frame", "TensorFrame"):
         return (len(value),)
     if is_instance(value, "torch_sparse", "SparseTensor"):
         return tuple(value.sizes())
-    if is_tensor(value) and value.is_nested:
-        return (value.size(0),)
     shape = getattr(value, "shape", ())
     return tuple(shape) if isinstance(shape, tuple) else ()
 
 
 def stays_a_tensor(value: Any) -> bool:
     """Whether its rows would lose their graph or their device as a numpy array."""
-    return is_tensor(value) and (value.requires_grad or value.device.type != "cpu")
+    return is_tensor(value) and (value.requires_grad or not value.is_cpu)
 
 
 def cut(value: Any, ids: np.ndarray, axis: int, label: str) -> Any:
@@ -68,5 +68,7 @@ def _cut(value: Any, ids: np.ndarray, axis: int, label: str) -> Any:
     index = torch.tensor(ids, device=value.device)
     if value.is_nested or spelling(value.layout) in ("strided", "sparse_coo"):
         return value.index_select(axis, index)
-    # torch selects rows in no compressed layout.
-    return value.to_sparse_coo().index_select(axis, index).to_sparse(layout=value.layout)
+    # torch selects rows in no compressed layout, and a batch's rows need not fill whole blocks.
+    rows = value.to_sparse_coo().index_select(axis, index)
+    is_blocked = value.layout in (torch.sparse_bsr, torch.sparse_bsc)
+    return rows if is_blocked else rows.to_sparse(layout=value.layout)

@@ -160,7 +160,7 @@ def _is_found_anew(value: Any) -> bool:
 
 def _form(value: Any) -> tuple[Any, ...]:
     """All that decides how an attribute is read. It is taken for every batch."""
-    form = (type(value), shape_of(value), str(getattr(value, "dtype", "")), stays_a_tensor(value))
+    form = (type(value), shape_of(value), getattr(value, "dtype", None), stays_a_tensor(value))
     if is_tensor(value):
         return (*form, value.layout)
     if _is_found_anew(value):

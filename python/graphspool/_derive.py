@@ -96,7 +96,7 @@ def derive(
         suffix = dtype if operation == "cast" else operation
         name = f"{column}_{suffix}" if column in graph.columns(owner) else column
     if is_reserved(name, isinstance(owner, str), graph.typed):
-        raise InputError(f"batches have a {name} of their own. Give the column another name.")
+        raise InputError(f"batches have their own {name}. Give the column another name.")
     if isinstance(owner, str):
         place, key = {"nodes": graph.node_types.index(owner)}, owner
     else:

@@ -5,13 +5,14 @@ import math
 import mmap
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from . import _core
 from ._dtypes import is_storable, is_tensor, named_dtype, native, spelling, to_numpy
+from ._engine import PerProcess
 from ._errors import DamagedError, InputError
 from ._indexing import Rows, bytes_of
 
@@ -19,17 +20,23 @@ _TORCH_DTYPES = {"bool", "bfloat16", "float16", "float32", "float64"}
 _TORCH_DTYPES |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 #: Reading this much takes less time than the rest of a batch's delivery.
 SMALL_BYTES = 256 << 10
+#: Its buffers are reused, since fresh pages cost more than a checksum does.
+_CHECKSUMS: PerProcess[_core.Copier] = PerProcess()
 
 
 def dtype_of(value: Any) -> np.dtype | None:
     """`None` unless `value` is a dense array of numbers that has rows."""
     if is_tensor(value):
-        is_dense = spelling(value.layout) == "strided" and not value.is_nested and value.ndim
-        name = spelling(value.dtype)
-        return named_dtype(name) if is_dense and name in _TORCH_DTYPES else None
+        return None if value.is_nested or not value.ndim else _of_torch(value.layout, value.dtype)
     if isinstance(value, np.ndarray | Rows) and value.ndim and is_storable(value.dtype):
         return native(value.dtype)
     return None
+
+
+@cache
+def _of_torch(layout: Any, dtype: Any) -> np.dtype | None:
+    fits = spelling(layout) == "strided" and spelling(dtype) in _TORCH_DTYPES
+    return named_dtype(spelling(dtype)) if fits else None
 
 
 def _same(value: Any) -> Any:
@@ -45,7 +52,7 @@ def plain(value: Any) -> Any:
     if not is_tensor(value):
         return value
     value = value.as_tensor() if hasattr(value, "as_tensor") else value  # PyG's EdgeIndex
-    return value.detach().resolve_neg()
+    return value.detach().resolve_neg() if value.is_neg() else value.detach()
 
 
 class LiveArray(Rows):
@@ -68,12 +75,11 @@ class LiveArray(Rows):
         return LiveArray(partial(_transposed, self.find), self._label)
 
     def _read(self, rows: np.ndarray | range) -> np.ndarray:
-        ids = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
-        return self.take(ids, _core.Copier(1, 0))
+        return self.take(rows, _core.Copier(1, 0))
 
-    def take(self, ids: np.ndarray, copier: _core.Copier) -> np.ndarray:
-        """`ids` are int64, contiguous and in range."""
-        value, shape = plain(self.find()), (len(ids), *self.shape[1:])
+    def take(self, rows: np.ndarray | range, copier: _core.Copier) -> np.ndarray:
+        """`rows` are all in range: contiguous int64, or a range of step 1."""
+        value, shape = plain(self.find()), (len(rows), *self.shape[1:])
         dtype = dtype_of(value)
         fits = dtype is not None and dtype == self.dtype and value.shape[1:] == shape[1:]
         if not (fits and value.shape[0] >= len(self)):
@@ -82,22 +88,34 @@ class LiveArray(Rows):
                 "or shape while in use. Make the loader, or the import, again."
             )
         if is_tensor(value):
-            if value.device.type != "cpu":
-                return to_numpy(value[sys.modules["torch"].tensor(ids)])
-            taken = copier.take(value.untyped_storage(), *_layout(value), ids)
-            if taken is None:
-                raise InputError(
-                    f"{self._label}: its storage was freed or shrunk, and no longer holds its "
-                    "rows. Give it a tensor that has them."
-                )
-            return taken.view(self.dtype).reshape(shape)
+            return self._of_tensor(value, rows, copier).view(self.dtype).reshape(shape)
         self._check_mapping(value)
-        if isinstance(value, Rows) or not _is_plain(value):
-            # np.take would first copy the whole of such an array.
+        ids = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        # np.take would first copy the whole of an array that is not plain.
+        if isinstance(ids, np.ndarray) and (isinstance(value, Rows) or not _is_plain(value)):
             return np.ascontiguousarray(value[ids], self.dtype)
         out = copier.buffer(math.prod(shape) * self.itemsize).view(self.dtype).reshape(shape)
+        if isinstance(ids, slice):
+            out[...] = value[ids]
+            return out
         # In its default mode it fills a buffer of its own first.
         return np.take(np.asarray(value), ids, 0, out, "clip")
+
+    def _of_tensor(self, value: Any, rows: np.ndarray | range, copier: _core.Copier) -> np.ndarray:
+        (start, step, piece), pieces = _layout(value)
+        if isinstance(rows, range) and value.is_cpu and value.is_contiguous():
+            # They lie together, so they are copied as one row.
+            start, piece, rows = start + rows.start * piece, len(rows) * piece, range(1)
+        ids = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+        if not value.is_cpu:
+            return to_numpy(value[sys.modules["torch"].tensor(ids)].contiguous())
+        taken = copier.take(value.untyped_storage(), (start, step, piece), pieces, ids)
+        if taken is None:
+            raise InputError(
+                f"{self._label}: its storage was freed or shrunk, and no longer holds its rows. "
+                "Give it a tensor that has them."
+            )
+        return taken
 
     def _check_mapping(self, value: Any) -> None:
         """Touching a page past the end of its file ends the process."""
@@ -117,9 +135,11 @@ class LiveArray(Rows):
         return bytes_of(rows)[offset % width :][:count]
 
     def checksum(self) -> int:
-        total = 0
-        for chunk in self._chunks():
-            total = _core.checksum(bytes_of(chunk), total)
+        total, step = 0, max(1, SMALL_BYTES * len(self) // max(1, self.nbytes))
+        copier = _CHECKSUMS.get(lambda: _core.Copier(1, 8 * SMALL_BYTES))
+        for start in range(0, len(self), step):
+            rows = self.take(range(start, min(start + step, len(self))), copier)
+            total = _core.checksum(bytes_of(rows), total)
         return total
 
 
@@ -164,4 +184,4 @@ def _stamp(value: Any) -> tuple[Any, ...]:
     if not is_tensor(value):
         return form, id(value)
     version = None if value.is_inference() else value._version
-    return form, id(value), version, plain(value).data_ptr()
+    return form, id(value), version, value.data_ptr()

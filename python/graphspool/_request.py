@@ -358,7 +358,7 @@ class Request:
             elif not graph._has_own_ids:
                 fields[field := free_name(name, known)] = name
                 warn(
-                    f"batches have a {name} of their own, so the column {name!r}{graph._of(owner)} "
+                    f"batches have their own {name}, so the column {name!r}{graph._of(owner)} "
                     f"comes as {field}. Import the graph again to rename it."
                 )
             elif name == ("n_id" if of_nodes else "e_id"):

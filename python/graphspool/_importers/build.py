@@ -78,7 +78,7 @@ def _rename_reserved(spec: GraphSpec) -> None:
             if names and name in names:
                 names[new] = names.pop(name)
             whose = f" of {owner!r}" if spec.typed else ""
-            spec.notes.append(f"renamed {name}{whose} to {new}: batches have a {name} of their own")
+            spec.notes.append(f"renamed {name}{whose} to {new}: batches have their own {name}")
 
 
 def is_plain(file: FileArray) -> bool:
