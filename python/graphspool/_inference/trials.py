@@ -65,7 +65,7 @@ class Bounds:
             size = 1e3 if spread == "large" else 1.0
             low = np.where(self.is_index, np.maximum(low, -size), np.sign(low) * size)
             high = np.where(self.is_index, np.minimum(high, size), np.sign(high) * size)
-        shares = rng.uniform(0.25, 0.75, (count, *low.shape))
+        shares: np.ndarray = rng.uniform(0.25, 0.75, (count, *low.shape))
         if spread == "ends":
             shares = np.broadcast_to(rng.integers(2, size=count), shares.shape[::-1]).T + 0.0
         shares[-_APART:].T[...] = (0, 1)
@@ -169,7 +169,7 @@ def _tolerance(rows: np.ndarray, near: np.ndarray, eps: float) -> np.ndarray:
     if rows.dtype.kind != "f":
         return np.zeros(())
     finite = np.isfinite(rows) & np.isfinite(near)
-    values = np.ma.array(rows, float, mask=~finite)[:-_APART]
+    values: Any = np.ma.array(rows, float, mask=~finite)[:-_APART]
     spread, noise = values.max(0) - values.min(0), abs(values - near[:-_APART]).max(0)
     eps = max(eps, float(np.finfo(rows.dtype).eps))
     # A random layer has much noise, and must not be excused by it.
