@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphspool._sizes import parse_size
+from graphspool._base import parse_size
 
 
 def pss_bytes(pid: int) -> int:

@@ -10,7 +10,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch_geometric.nn import SAGEConv
 
 import graphspool
-from graphspool._ranks import close_group
+from graphspool._loading.ranks import close_group
 from graphspool.lightning import DataModule
 
 atexit.register(close_group)

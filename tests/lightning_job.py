@@ -15,7 +15,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from rank_jobs import BATCH, TRAIN, VAL, digest, make_model, record, total_loss
 
 import graphspool
-from graphspool._ranks import close_group
+from graphspool._loading.ranks import close_group
 from graphspool.pyg import NeighborLoader
 
 atexit.register(close_group)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import graphspool
-from graphspool import _indexing
+from graphspool._arrays import indexing
 
 SHAPE = (40, 5, 3)
 VALUES = np.arange(600).reshape(SHAPE)
@@ -50,7 +50,7 @@ COMPONENTS = st.one_of(
 def test_indexing_is_numpys(folder, key, small_chunks):
     with pytest.MonkeyPatch.context() as patch:
         if small_chunks:
-            patch.setattr(_indexing, "CHUNK_BYTES", 1)
+            patch.setattr(indexing, "CHUNK_BYTES", 1)
         for name, array in LAYOUTS.items():
             ours = graphspool.Array(folder / f"{name}.npy")
             try:

@@ -25,8 +25,8 @@ def device(request):
 @pytest.fixture(autouse=True)
 def small_buffers(monkeypatch):
     """Arrays and tiers span several of them, as large ones do."""
-    monkeypatch.setattr("graphspool._staging.BUFFER_BYTES", 4096)
-    monkeypatch.setattr("graphspool._device.TIER_CHUNK_BYTES", 5000)
+    monkeypatch.setattr("graphspool._loading.staging.BUFFER_BYTES", 4096)
+    monkeypatch.setattr("graphspool._loading.device.TIER_CHUNK_BYTES", 5000)
 
 
 def skewed(random, count, size):

@@ -23,7 +23,7 @@ import graphspool.lightning
 import graphspool.pyg
 from graphspool._cli import main, make_parser
 from graphspool._importers import tables
-from graphspool._options import Sampling
+from graphspool._loading.options import Sampling
 
 LISTING = Path(__file__).with_name("surface.txt")
 V1 = Path(__file__).parent / "fixtures" / "v1"

@@ -1,15 +1,13 @@
 """Train graph neural networks on graphs larger than memory."""
 
-from ._array import Array
-from ._batch import Batch, Block
+from . import _released  # noqa: F401
+from ._arrays import Array
+from ._base import BudgetError, Error
 from ._core import __version__
-from ._derive import derive
-from ._errors import BudgetError, Error
-from ._graph import Graph, open
-from ._importers import import_graph
-from ._loader import Loader
-from ._spool import Spool
-from ._store import Column
+from ._graph import Column, Graph
+from ._importers import import_graph, open
+from ._jobs import derive
+from ._loading import Batch, Block, Loader, Spool
 
 __all__ = [
     "Array",

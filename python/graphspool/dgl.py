@@ -1,5 +1,5 @@
 """graphspool's batches as DGL's blocks."""
 
-from ._dgl import DataLoader, to_blocks
+from ._torch.dgl import DataLoader, to_blocks
 
 __all__ = ["DataLoader", "to_blocks"]

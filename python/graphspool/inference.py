@@ -1,5 +1,5 @@
 """Exact inference for every node of a graph, one layer at a time."""
 
-from ._inference.whole import layerwise
+from ._torch.inference import layerwise
 
 __all__ = ["layerwise"]

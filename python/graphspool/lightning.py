@@ -1,5 +1,5 @@
 """A Lightning DataModule over graphspool's loaders."""
 
-from ._lightning import DataModule
+from ._training.datamodule import DataModule
 
 __all__ = ["DataModule"]

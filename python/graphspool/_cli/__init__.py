@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from .._base import Error, explained
 from .._core import __version__
-from .._errors import Error
-from .._exhaustion import explained
 from . import clean, derive, doctor, import_, info, predict, spool, train, verify
 from .stdout import checked_stdout
 

@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
+from .._base import show_size
 from .._engine import Settings
-from .._sizes import show_size
 from .common import add_json, add_scratch, report
 
 

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .._graph import Graph, open
+from .._graph import Graph
+from .._importers import open
 
 
 def fanout(text: str) -> tuple[int, ...]:

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from .._derive import OPERATIONS, derive
-from .._graph import open
+from .._importers import open
+from .._jobs import OPERATIONS, derive
 from .common import add_held_out, add_json, add_memory, report
 
 _OPTIONS = {

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import _core
-from .._engine import Settings, absolute
-from .._errors import MissingError, StorageError
-from .._sizes import show_size
+from .._base import MissingError, StorageError, absolute, show_size
+from .._engine import Settings
 from .common import add_json, add_scratch, report
 
 LARGE_BYTES = 256 << 20

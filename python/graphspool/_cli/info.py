@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from .. import _core
+from .._base import Owner, show_size
 from .._engine import Settings
-from .._graph import Graph, Owner, open
-from .._sizes import show_size
-from .._spool import summary_of
+from .._graph import Graph
+from .._importers import open
+from .._loading import summary_of
 from .common import add_json, is_spool, report
 
 

@@ -5,8 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .._errors import InputError
-from .._exhaustion import explained
+from .._base import InputError, explained
 from .._training import outputs
 from .._training.startup import load_frameworks
 from .common import COUNT, add_held_out, add_json, add_resources, fanout, open_store

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from .._errors import InputError
+from .._base import InputError
 from .._graph import Graph
-from .._loader import Loader
+from .._loading import Loader
 from .common import add_json, add_resources, fanout, names, open_store, report
 from .info import describe_spool
 

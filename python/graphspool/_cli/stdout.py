@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from .._exhaustion import storage_error
+from .._base import storage_error
 
 
 class _Stdout:

@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from .._exhaustion import explained
+from .._base import explained
 from .._training.features import prepare
 from .._training.settings import MODELS, PRESETS, Settings
 from .._training.startup import load_frameworks

@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from .. import _core
-from .._engine import Settings
-from .._errors import DamagedError, InputError, MissingError
-from .._manifests import check_store
-from .._sizes import show_size
-from .._spool import summary_of
+from .._base import DamagedError, InputError, MissingError, show_size
+from .._engine import Settings, check_store
+from .._loading import summary_of
 from .common import add_json, is_spool, report
 
 

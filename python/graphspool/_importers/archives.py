@@ -11,9 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from .._errors import DamagedError, Error, InputError
-from .._npy import FileArray, describe
-from .._progress import bar
+from .._arrays import FileArray, describe
+from .._base import DamagedError, Error, InputError, bar
 from .spec import Context
 from .work import new_path
 

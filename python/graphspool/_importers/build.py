@@ -9,18 +9,26 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._array import Array
-from .._dtypes import dtype_name
-from .._engine import PathLike, Settings, absolute
-from .._errors import BudgetError, Error, InputError
-from .._exhaustion import explained, memory_remedy, storage_error
-from .._fields import free_name, is_reserved
-from .._indexing import bytes_of
-from .._limits import check_row
-from .._live import LiveArray
-from .._npy import FileArray
-from .._sizes import Size, show_size
-from .spec import Context, GraphSpec, RelationName, RelationSpec, Source
+from .._arrays import Array, FileArray, LiveArray, bytes_of, is_plain
+from .._base import (
+    BudgetError,
+    Error,
+    InputError,
+    PathLike,
+    RelationName,
+    Size,
+    absolute,
+    check_row,
+    dtype_name,
+    explained,
+    free_name,
+    is_reserved,
+    memory_remedy,
+    show_size,
+    storage_error,
+)
+from .._engine import Settings
+from .spec import Context, GraphSpec, RelationSpec, Source
 
 LEAST_BYTES = 32 << 20
 
@@ -79,12 +87,6 @@ def _rename_reserved(spec: GraphSpec) -> None:
                 names[new] = names.pop(name)
             whose = f" of {owner!r}" if spec.typed else ""
             spec.notes.append(f"renamed {name}{whose} to {new}: batches have their own {name}")
-
-
-def is_plain(file: FileArray) -> bool:
-    """Whether its rows can be read where they are."""
-    in_rows = not file.fortran or sum(length > 1 for length in file.shape) <= 1
-    return in_rows and file.dtype.isnative
 
 
 class _Recipe:

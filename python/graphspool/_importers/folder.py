@@ -5,10 +5,9 @@ A typed graph has the same files in `TYPE/` and `SRC___RELATION___DST/` folders.
 
 from pathlib import Path
 
-from .._dtypes import is_storable
-from .._errors import InputError
-from .._npy import FileArray, describe
-from .spec import EDGE, NODE, GraphSpec, NodeSpec, RelationSpec, Source
+from .._arrays import FileArray, describe
+from .._base import EDGE, NODE, InputError, is_storable
+from .spec import GraphSpec, NodeSpec, RelationSpec, Source
 
 SEPARATOR = "___"
 LAYOUT = "edge_index.npy, or SRC___RELATION___DST/edge_index.npy in a typed graph"

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import InputError, unknown
-from .._npy import FileArray, describe
+from .._arrays import FileArray, describe
+from .._base import EDGE, NODE, InputError, RelationName, unknown
 from . import pickles
 from .matrices import read_matrix
-from .spec import EDGE, NODE, Context, GraphSpec, NodeSpec, RelationName, RelationSpec, Source
+from .spec import Context, GraphSpec, NodeSpec, RelationSpec, Source
 from .work import Appender, flatten_lone, read_rows, row_ranges
 
 NAME = "GraphBolt"

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import InputError
-from .._npy import FileArray, describe
-from .spec import EDGE, NODE, Context, GraphSpec, NodeSpec, RelationName, RelationSpec
+from .._arrays import FileArray, describe
+from .._base import EDGE, NODE, InputError, RelationName
+from .spec import Context, GraphSpec, NodeSpec, RelationSpec
 from .work import id_range
 
 NAME = "IGB"

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import InputError
-from .._npy import describe
+from .._arrays import describe
+from .._base import InputError
 from . import pickles
 from .spec import Context, GraphSpec, NodeSpec, RelationSpec
 from .work import read_rows

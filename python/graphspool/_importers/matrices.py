@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import InputError, MissingError
-from .._npy import FileArray
-from .._progress import bar
+from .._arrays import FileArray
+from .._base import InputError, MissingError, bar
 from .archives import OPENERS, unpacking
 from .spec import Context
 from .work import Appender, piece_bytes

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import InputError
-from .._npy import FileArray
+from .._arrays import FileArray
+from .._base import EDGE, NODE, InputError, RelationName
 from . import pickles
 from .archives import read_npz
 from .matrices import read_matrix, text_blocks
-from .spec import EDGE, NODE, Context, GraphSpec, NodeSpec, RelationName, RelationSpec, Source
+from .spec import Context, GraphSpec, NodeSpec, RelationSpec, Source
 from .work import flatten_lone, read_rows
 
 NAME = "OGB"

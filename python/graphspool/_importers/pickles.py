@@ -12,10 +12,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from .._dtypes import BFLOAT16
-from .._errors import BudgetError, DamagedError, Error, InputError, MissingError
-from .._npy import FileArray
-from .._sizes import show_size
+from .._arrays import FileArray
+from .._base import BFLOAT16, BudgetError, DamagedError, Error, InputError, MissingError, show_size
 from .archives import extract
 from .spec import Context, Source
 

@@ -6,15 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from .._cutting import shape_of
-from .._dtypes import is_tensor
-from .._errors import InputError, warn
-from .._indexing import Rows
-from .._live import LiveArray, dtype_of, plain
-from .._mappings import file_of
-from .._matrices import KEYS, edge_index_of, matrices_of, node_counts, value_column, values_of
-from .._npy import FileArray
-from .spec import EDGE, NODE, GraphSpec, NodeSpec, RelationName, RelationSpec, Source
+from .._arrays import (
+    KEYS,
+    FileArray,
+    LiveArray,
+    Rows,
+    dtype_of,
+    edge_index_of,
+    file_of,
+    matrices_of,
+    node_counts,
+    plain,
+    shape_of,
+    value_column,
+    values_of,
+)
+from .._base import EDGE, NODE, InputError, RelationName, is_tensor, warn
+from .spec import GraphSpec, NodeSpec, RelationSpec, Source
 
 TOPOLOGY = ("edge_index", *KEYS, "num_nodes")
 

@@ -5,10 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .._errors import InputError, MissingError
+from .._base import InputError, MissingError
 from . import folder, graphbolt, igb, mag240m, ogb, saved_data, tables
 from .archives import is_archive, unpack
 from .spec import Context, GraphSpec
+from .tables.finding import tables_under
 
 _LAYOUTS = (mag240m, igb, graphbolt, ogb)
 #: How far below the given folder a data set is looked for, and in how many folders of a level.
@@ -66,7 +67,7 @@ def _read_folder(path: Path, context: Context, options: dict[str, Any]) -> Graph
         return spec
     if (path / "manifest.json").is_file() and next(path.glob("*.bin"), None):
         raise InputError(f"{path}: is graphspool's own already. Open it with graphspool.open.")
-    if next(tables.tables_under(path), None):
+    if next(tables_under(path), None):
         return None
     archives = [child for child in path.iterdir() if is_archive(child)]
     if len(archives) == 1:

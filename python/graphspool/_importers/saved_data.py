@@ -6,8 +6,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from .._errors import DamagedError, InputError
-from .._libraries import check_room
+from .._base import DamagedError, InputError, check_room, check_safe_to_load
 from . import pyg_data
 from .pickles import refusal
 from .spec import GraphSpec
@@ -19,8 +18,6 @@ def read(path: Path) -> GraphSpec:
     try:
         import torch
         from torch_geometric.data import Data, HeteroData, data, storage
-
-        from .._tensors import check_safe_to_load
     except ModuleNotFoundError as error:
         raise InputError(
             f"{path}: needs {error.name}. Run: pip install 'graphspool[pyg]'"

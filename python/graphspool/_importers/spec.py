@@ -6,16 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import FileArray, LiveArray
+from .._base import RelationName
 from .._core import Engine
-from .._live import LiveArray
-from .._npy import FileArray
 
 Source = FileArray | np.ndarray | LiveArray
-RelationName = tuple[str, str, str]
-
-#: The names of the one node type and the one relation of an untyped graph.
-NODE = "node"
-EDGE: RelationName = (NODE, "to", NODE)
 
 
 @dataclass

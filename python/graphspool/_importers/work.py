@@ -11,11 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import FileArray
+from .._base import DamagedError, check_room, memory_limit
 from .._engine import Settings
-from .._errors import DamagedError
-from .._exhaustion import memory_limit
-from .._libraries import check_room
-from .._npy import FileArray
 from .spec import Context, Source
 
 _ARROW = ("pyarrow.compute", "pyarrow.csv", "pyarrow.parquet")

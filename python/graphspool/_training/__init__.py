@@ -1,1 +1,7 @@
-"""What `graphspool train` and `graphspool predict` run."""
+"""Training and prediction with Lightning.
+
+Its interface is these modules. Each is imported by itself, since a command must be able to check
+its arguments before torch is loaded.
+"""
+
+__all__ = ["datamodule", "features", "fit", "outputs", "predict", "runs", "settings", "startup"]

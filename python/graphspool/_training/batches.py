@@ -14,7 +14,7 @@ from .settings import Settings
 from .task import Task
 
 if TYPE_CHECKING:
-    from .. import Graph
+    from .._graph import Graph
 
 
 def loader_arguments(

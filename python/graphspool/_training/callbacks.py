@@ -9,9 +9,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from .. import _progress
-from .._errors import InputError
-from .._output import replacing
+from .._base import InputError, progress, replacing
 from . import runs
 
 LOG_EVERY_STEPS = 50
@@ -131,7 +129,7 @@ class Report(Callback):
     def _open(self, trainer: Trainer, label: str, batches: float) -> None:
         self._close()
         if trainer.is_global_zero:
-            self._bar = _progress.bar(label, int(batches), "batch")
+            self._bar = progress.bar(label, int(batches), "batch")
             self._bar.unit_scale = False
 
     def _close(self) -> None:

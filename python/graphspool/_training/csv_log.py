@@ -8,7 +8,7 @@ import yaml
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.utilities import rank_zero_only
 
-from .._output import replacing
+from .._base import replacing
 
 
 class AtomicCsvLogger(CSVLogger):

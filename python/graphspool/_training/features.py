@@ -7,8 +7,8 @@ from pathlib import Path
 
 import graphspool
 
-from .._errors import InputError
-from .._hiding import held_out_splits
+from .._base import InputError
+from .._graph import held_out_splits
 from .settings import RELATIONAL
 from .task import FEATURE_NAMES
 

@@ -17,19 +17,18 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from .._errors import InputError
-from .._output import replacing
-from .._ranks import close_group
-from ..lightning import DataModule
+from .._base import InputError, replacing
+from .._loading import close_group
 from . import runs, settings, task
 from .batches import loader_arguments
 from .callbacks import AtomicCheckpoints, Checkpoints, Report
 from .csv_log import AtomicCsvLogger
+from .datamodule import DataModule
 from .labels import Labelled, read_splits
 from .module import Classifier
 
 if TYPE_CHECKING:
-    from .. import Graph
+    from .._graph import Graph
 
 _LOGGERS = {
     "csv": AtomicCsvLogger,

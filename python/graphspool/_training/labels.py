@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._dtypes import to_numbers
-from .._errors import InputError
+from .._base import InputError, to_numbers
 
 if TYPE_CHECKING:
-    from .. import Graph
+    from .._graph import Graph
 
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
 #: Above this, a column is more likely ids or amounts than classes.

@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from .._errors import InputError
+from .._base import InputError
 from .batches import inputs, store
 from .labels import Labelled
 from .models import Network

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import Error, ExistsError, InputError
-from .._output import npy_rows, replacing
+from .._base import Error, ExistsError, InputError, npy_rows, replacing
 
 KINDS = ("classes", "scores", "embeddings")
 _COLUMNS = {"classes": "class", "scores": "scores", "embeddings": "embedding"}

@@ -13,11 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import _progress
-from .._errors import InputError
-from .._original_ids import KIND
-from .._tensors import to_tensor
-from ..inference import layerwise
+from .._base import InputError, progress
+from .._graph import KIND
+from .._torch.inference import layerwise
+from .._torch.tensors import to_tensor
 from ..pyg import NeighborLoader
 from . import outputs
 from .batches import inputs, join, loader_arguments
@@ -27,7 +26,7 @@ from .runs import Saved
 from .task import Task, check_fits
 
 if TYPE_CHECKING:
-    from .. import Graph
+    from .._graph import Graph
 
 _CHUNK_ROWS = 4096
 
@@ -72,7 +71,7 @@ def predict(graph: Graph, saved: Saved, request: Request) -> dict[str, Any]:
     classes: list[np.ndarray] = []
 
     def rows() -> Iterator[np.ndarray]:
-        with _progress.bar("predicting", len(ids), "node") as bar:
+        with progress.bar("predicting", len(ids), "node") as bar:
             for hidden in embeddings:
                 logits = network.head(hidden)
                 best = logits.argmax(1).cpu().numpy()

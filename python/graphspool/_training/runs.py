@@ -11,9 +11,15 @@ from typing import Any
 
 import torch
 
-from .._errors import BudgetError, DamagedError, ExistsError, InputError, MissingError
-from .._exhaustion import explained
-from .._tensors import check_safe_to_load
+from .._base import (
+    BudgetError,
+    DamagedError,
+    ExistsError,
+    InputError,
+    MissingError,
+    check_safe_to_load,
+    explained,
+)
 from .settings import Settings
 from .task import Task
 

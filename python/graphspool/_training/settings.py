@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._errors import InputError
+from .._base import InputError
 
 MODELS = ("mlp", "sage", "gat", "rsage", "rgat")
 RELATIONAL = ("rsage", "rgat")

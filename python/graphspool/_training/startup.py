@@ -8,9 +8,7 @@ import os
 import sys
 import warnings
 
-from .._errors import Error
-from .._exhaustion import explained
-from .._libraries import check_room
+from .._base import Error, check_room, explained
 
 #: Advice to the author of a training script, who here is not the user.
 _NOT_FOR_USERS = (

@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from .._errors import InputError, unknown
+from .._base import InputError, unknown
 from .settings import RELATIONAL
 
 if TYPE_CHECKING:
-    from .. import Graph
+    from .._graph import Graph
 
 Relation = tuple[str, str, str]
 

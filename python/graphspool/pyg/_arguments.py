@@ -6,10 +6,9 @@ from typing import Any
 
 from torch_geometric.data import HeteroData
 
-from .._engine import flag
-from .._errors import InputError, warn, wrong_form
+from .._base import InputError, flag, warn, wrong_form
 from .._graph import Graph
-from .._options import Negatives
+from .._loading import Negatives
 
 #: They tune worker processes, or save PyG a sort. Neither exists here.
 WITHOUT_MEANING = (

@@ -6,15 +6,11 @@ from typing import Any
 import numpy as np
 from torch_geometric.data import Data, HeteroData
 
-from .._batch import Batch, Fields
-from .._cutting import cut, shape_of
-from .._data_graph import DataGraph
-from .._dtypes import to_numpy
-from .._fields import TARGET_FIELDS, TRIPLET_FIELDS
-from .._graph import Owner
-from .._importers.spec import RelationName
-from .._matrices import matrices_of, matrix_like, value_column
-from .._tensors import to_tensor
+from .._arrays import cut, matrices_of, matrix_like, shape_of, value_column
+from .._base import TARGET_FIELDS, TRIPLET_FIELDS, Owner, RelationName, to_numpy
+from .._importers import DataGraph
+from .._loading import Batch, Fields
+from .._torch.tensors import to_tensor
 
 #: What an earlier batch, given as the graph, says of itself.
 _OF_A_BATCH = ("num_sampled_nodes", "num_sampled_edges")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._errors import FormError, InputError
+from .._base import FormError, InputError
 
 
 class ArgumentError(InputError, TypeError, KeyError, IndexError, AssertionError, RuntimeError):

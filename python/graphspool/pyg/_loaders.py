@@ -5,16 +5,9 @@ from typing import Any
 
 import torch
 
-from .._batch import Batch, Raw
-from .._data_graph import DataGraph
-from .._device import Sender
-from .._engine import PathLike, flag
-from .._errors import InputError, unknown, wrong_form
-from .._graph import as_graph
-from .._loader import Loader
-from .._seeds import Seeds, link_seeds, node_seeds, numbers_of
-from .._sizes import Size
-from .._spool import Spool
+from .._base import InputError, PathLike, Size, flag, unknown, wrong_form
+from .._importers import DataGraph, as_graph
+from .._loading import Batch, Loader, Raw, Seeds, Spool, link_seeds, node_seeds, numbers_of
 from ._arguments import drop_unused, negatives_of, settle_sampling, with_full_name, without_edgeless
 from ._convert import to_data, to_data_like
 from ._error_types import as_pygs_types
@@ -27,7 +20,6 @@ class _Adapter:
     """What the three loaders do with DataLoader's arguments."""
 
     transform: Transform
-    _sender: Sender | None
 
     def _take_arguments(self, arguments: dict[str, Any], transform: Transform) -> None:
         drop_unused(arguments)

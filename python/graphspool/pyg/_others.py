@@ -7,7 +7,7 @@ from typing import Any
 
 import torch_geometric.loader
 
-from .._errors import InputError
+from .._base import InputError
 from .._graph import Graph
 
 #: PyG's names for a loader's first argument.

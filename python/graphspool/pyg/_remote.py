@@ -6,11 +6,9 @@ from typing import Any
 import torch
 from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
 
-from .._errors import InputError, unknown
-from .._fields import free_name, is_reserved
-from .._graph import Graph, Owner
-from .._importers.spec import EDGE, NODE
-from .._options import chosen_columns
+from .._base import EDGE, NODE, InputError, Owner, free_name, is_reserved, unknown
+from .._graph import Graph
+from .._loading import chosen_columns
 
 
 def is_remote(data: Any) -> bool:

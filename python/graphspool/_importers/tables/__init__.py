@@ -1,27 +1,16 @@
 """CSV, TSV and Parquet. Arrow splits the files into cells, and DuckDB reads their dates."""
 
 import dataclasses
-import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..._errors import InputError, unknown
+from ..._base import InputError, unknown
 from ..spec import Context, GraphSpec
 from ..work import with_arrow_loaded
 from .schema import Reading
 
 _READING = [field.name for field in dataclasses.fields(Reading)]
 OPTIONS = ["src", "dst", "time", "columns", "bipartite", "unknown", *_READING]
-_TABLE_NAME = re.compile(r".*\.(csv|tsv|tab|parquet|pq)(\.(gz|bz2|xz|zst))?", re.IGNORECASE)
-
-
-def tables_under(folder: Path) -> Iterator[Path]:
-    """Not hidden ones, such as Jupyter's checkpoints and Spark's `_temporary`."""
-    for path in folder.rglob("*"):
-        hidden = any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
-        if _TABLE_NAME.fullmatch(path.name) and not hidden and path.is_file():
-            yield path
 
 
 def read(source: Path, context: Context, options: dict[str, Any]) -> GraphSpec:

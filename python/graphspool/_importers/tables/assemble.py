@@ -11,10 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ... import _core
-from ..._errors import InputError
-from ..._npy import FileArray, describe
-from ..._original_ids import KIND, OFFSETS, ORDER, TEXT
-from ..._progress import bar
+from ..._arrays import FileArray, describe
+from ..._base import InputError, bar
+from ..._graph import KIND, OFFSETS, ORDER, TEXT
 from ..spec import Context, GraphSpec, NodeSpec, RelationSpec, Source
 from ..work import Appender, new_path, pieces, read_rows, row_ranges
 from .cells import Ids, buffers, no_id

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._errors import InputError
+from ..._base import InputError
 from . import dates
 from .dialect import BLANKS, DATE, NUMBER, is_blank
 from .schema import option

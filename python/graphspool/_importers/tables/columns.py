@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._errors import InputError
-from ..._npy import FileArray
+from ..._arrays import FileArray
+from ..._base import InputError
 from ..spec import Context
 from ..work import Appender, pieces, read_rows, row_ranges
 from .cells import first, is_list, is_text, is_timelike, kind_of, names_in

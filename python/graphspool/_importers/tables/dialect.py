@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._errors import InputError
+from ..._base import InputError
 from .schema import Reading, option
 
 #: What people and programs write for "no value", in lower case.

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from ..._errors import InputError
-from ..spec import EDGE, Context
+from ..._base import EDGE, InputError
+from ..spec import Context
 from .cells import kind_of
 from .dialect import SOURCE_WORDS, TARGET_WORDS, loose, words
 from .schema import EdgeRelation, EdgeTable, Fields, Reading, Ref, Schema

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..._errors import InputError
-from ..spec import RelationName
+from ..._base import InputError, RelationName
 
 #: A column's name, or its position counted from 1.
 Ref = str | int

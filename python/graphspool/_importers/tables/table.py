@@ -14,12 +14,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._errors import DamagedError, InputError, MissingError
-from ..._progress import bar
+from ..._base import DamagedError, InputError, MissingError, bar
 from ..spec import Context
 from ..work import piece_bytes
-from . import tables_under
 from .dialect import BLANKS, check_no_header, loose
+from .finding import tables_under
 from .schema import Reading, Ref
 from .text import TextFile
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ..._errors import InputError
+from ..._base import InputError
 from ..archives import OPENERS, unpacking
 from .dialect import PLAIN_COMMENT, Dialect, sniff, split_line, without_end_comments
 from .schema import Reading, option

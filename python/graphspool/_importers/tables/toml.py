@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..._errors import InputError, unknown
-from ..spec import EDGE, NODE
+from ..._base import EDGE, NODE, InputError, unknown
 from .schema import (
     EdgeRelation,
     EdgeTable,

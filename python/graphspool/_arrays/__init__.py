@@ -1,0 +1,43 @@
+"""Arrays that are read by rows: in a file, or in memory that stays the user's."""
+
+from .array import Array, read_rows
+from .cutting import cut, shape_of, stays_a_tensor
+from .indexing import Rows, bytes_of
+from .live import LiveArray, Watch, dtype_of, plain
+from .mappings import file_of, is_mapped_for_writing
+from .matrices import (
+    KEYS,
+    edge_index_of,
+    matrices_of,
+    matrix_like,
+    node_counts,
+    value_column,
+    values_of,
+)
+from .npy import FileArray, describe, is_plain
+
+__all__ = [
+    "KEYS",
+    "Array",
+    "FileArray",
+    "LiveArray",
+    "Rows",
+    "Watch",
+    "bytes_of",
+    "cut",
+    "describe",
+    "dtype_of",
+    "edge_index_of",
+    "file_of",
+    "is_mapped_for_writing",
+    "is_plain",
+    "matrices_of",
+    "matrix_like",
+    "node_counts",
+    "plain",
+    "read_rows",
+    "shape_of",
+    "stays_a_tensor",
+    "value_column",
+    "values_of",
+]

@@ -1,0 +1,159 @@
+"""`derive`: a new column of a store, computed from one that it has."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from .. import _core
+from .._base import (
+    InputError,
+    Owner,
+    PathLike,
+    Size,
+    absolute,
+    explained,
+    is_reserved,
+    one_of,
+    spelling,
+    unknown,
+)
+from .._engine import Settings
+from .._graph import Graph, held_out_of_job, open_with
+
+OPERATIONS = ("mean", "sum", "standard", "minmax", "cast")
+_DTYPES = ("float16", "bfloat16", "float32", "float64")
+
+
+def derive(
+    store: PathLike,
+    operation: str,
+    column: str,
+    *,
+    of: Owner | None = None,
+    over: Owner | None = None,
+    fit: str | None = None,
+    dtype: Any = None,
+    name: str | None = None,
+    overwrite: bool = False,
+    memory: Size | None = None,
+    held_out: Iterable[str] | None = None,
+) -> dict[str, Any]:
+    """Add a column to the store at `store`, whole or not at all. Open the store again to see it.
+
+    Returns how it was made, which `graph.column(name).derivation` keeps. For a scaled column
+    that includes `shift` and `scale`: the original is `scaled * scale + shift`.
+
+    Args:
+        operation: "mean" or "sum" of the neighbours' `column`; "standard" or "minmax" scaling of
+            `column`; or "cast".
+        of: the node type or the relation that gets the column.
+        over: the relation that leads to the neighbours, in either direction.
+        fit: the split whose rows alone give the scaling. By default "train".
+        dtype: float16, bfloat16, float32 or float64. By default that of `column`, or float32.
+        name: by default `column` if that is free, or else `column` and the operation or dtype.
+        overwrite: allow `name` to be that of an existing column.
+        memory: the budget. By default half of the machine's memory.
+        held_out: for "mean" and "sum", the edge splits to leave out, as a loader would. By default
+            none, with a warning if "val" or "test" would have been; `[]` gives no warning.
+    """
+    one_of(operation, "operation", OPERATIONS)
+    gathers, scales = operation in ("mean", "sum"), operation in ("standard", "minmax")
+    options = [("over", over, gathers), ("held_out", held_out, gathers), ("fit", fit, scales)]
+    for option, value, fits in options:
+        if value is not None and not fits:
+            raise InputError(f"{operation} takes no {option}. Leave it out.")
+    if operation == "cast" and dtype is None:
+        raise InputError("cast needs a dtype, such as float16 or bfloat16.")
+    if name is not None and not (isinstance(name, str) and name):
+        raise InputError(f"name must be some text, not {name!r}.")
+    settings = Settings.of(memory)
+    graph = open_with(absolute(store), settings)
+    record: dict[str, Any] = {"operation": operation, "column": column}
+    job: Any = "cast"
+    owner: Owner
+    if gathers:
+        owner = graph._node_type(of)
+        relation, incoming = _relation_to(graph, owner, over, column)
+        source = graph.column(column, graph.relations[relation][0 if incoming else 2])
+        record["over"] = followed = graph.relations[relation]
+        with explained(store):
+            splits = held_out_of_job(graph, held_out, [followed]).get(followed, [])
+        if splits:
+            record["held_out"] = list(dict.fromkeys(split.name for split in splits))
+        hidden = [{"split": split.rows._source, "of": split.of, "by": split.by} for split in splits]
+        how = {"incoming": incoming, "mean": operation == "mean", "held_out": hidden}
+        job = {"neighbours": {"relation": relation, **how}}
+    else:
+        owner = graph._owner(of, column, lambda owner: _own_columns(graph, owner))
+        source = graph.column(column, owner)
+    if scales:
+        record["fit"] = fit = fit or "train"
+        split = graph._split(fit, owner)._source
+        rows = split if isinstance(split, dict) else graph._sources(owner).get(f"{fit}_mask")
+        job = {
+            "scale": {
+                "split": rows or graph._sources(owner)[fit],
+                "standard": operation == "standard",
+            }
+        }
+
+    record["dtype"] = dtype = _dtype_name(dtype, source)
+    if name is None:
+        suffix = dtype if operation == "cast" else operation
+        name = f"{column}_{suffix}" if column in graph.columns(owner) else column
+    if is_reserved(name, isinstance(owner, str), graph.typed):
+        raise InputError(f"batches have their own {name}. Give the column another name.")
+    if isinstance(owner, str):
+        place, key = {"nodes": graph.node_types.index(owner)}, owner
+    else:
+        at = graph._row_owner(owner)
+        place, key = {"relation": at}, "___".join(graph.relations[at])
+    engine = settings.engine()
+    request = {
+        "store_id": graph._store.manifest["id"],
+        "owner": place,
+        "column": column,
+        "name": name,
+        "dtype": dtype,
+        "overwrite": bool(overwrite),
+        "operation": job,
+        "record": record,
+        "record_key": key,
+        "memory_bytes": engine.memory_bytes,
+        "threads": engine.threads,
+    }
+    made = json.loads(_core.derive(engine, graph._store.path, json.dumps(request)))
+    return {"name": name, "of": owner, **made}
+
+
+def _own_columns(graph: Graph, owner: Owner) -> list[str]:
+    """A reverse relation only shares its columns."""
+    is_reverse = not isinstance(owner, str) and graph.relations[graph._row_owner(owner)] != owner
+    return [] if is_reverse else graph.columns(owner)
+
+
+def _relation_to(graph: Graph, owner: str, over: Any, column: str) -> tuple[int, bool]:
+    """The index of the relation to read, and whether it points to `owner`."""
+    touching = [r for r in graph.relations if owner in r[::2]]
+    if over is None:
+        own = [r for r in touching if graph.relations[graph._row_owner(r)] == r]
+        found = [r for r in own if column in graph.columns(r[0] if r[2] == owner else r[2])] or own
+        if len(found) != 1:
+            names = ", ".join(map("___".join, found)) or "none"
+            raise InputError(f"say over which relation. Those of {owner!r} are: {names}.")
+        over = found[0]
+    fitting = [r for r in touching if r[1] == over]
+    relation = fitting[0] if len(fitting) == 1 else graph._relation(over)
+    if relation not in touching:
+        raise unknown(f"relation of {owner!r}:", relation, touching)
+    # A stored reverse has the same edges, already grouped by this end.
+    same = [r for r in touching if graph._row_owner(r) == graph._row_owner(relation)]
+    relation = next((r for r in [relation, *same] if r[2] == owner), relation)
+    return graph.relations.index(relation), relation[2] == owner
+
+
+def _dtype_name(dtype: Any, source: Any) -> str:
+    if dtype is None:
+        own = source._source["dtype"]
+        return own if own in _DTYPES else "float32"
+    return one_of(spelling(dtype), "dtype", _DTYPES)

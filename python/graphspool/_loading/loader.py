@@ -1,0 +1,360 @@
+"""`Loader`: sampled batches as numpy arrays."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._arrays import LiveArray, Watch, dtype_of
+from .._base import (
+    MAX_SPOOL_EXTENTS,
+    InputError,
+    PathLike,
+    Size,
+    absolute,
+    is_tensor,
+    parse_size,
+    unknown,
+    warn,
+    whole_number,
+)
+from .._engine import PerProcess, without_units
+from .._graph import Cutter, Graph
+from .._importers import as_graph
+from .batch import Batch, Pending, Raw, fields_of, take_pending
+from .explain import explain
+from .identity import Identity, of_request
+from .options import Sampling, check_samplers
+from .passes import Custom, Pass, Passes, Position, hints_of, sender_of
+from .ranks import Sharding
+from .request import Request
+from .seeds import Seeds, link_seeds, node_seeds, positions_of
+from .snapshots import frozen
+
+#: Batches that are asked for by position are numbered from here, apart from those of epochs.
+CALLED_FROM = 1 << 62
+
+
+def _id_tensors(nodes: Any) -> dict[str | None, Any]:
+    """The tensors of ids among the seeds, by the type that they were given with."""
+    is_named = isinstance(nodes, tuple | list) and len(nodes) == 2 and isinstance(nodes[0], str)
+    named = nodes if isinstance(nodes, Mapping) else dict([nodes if is_named else (None, nodes)])
+    return {
+        name: ids
+        for name, ids in named.items()
+        if is_tensor(ids) and (dtype := dtype_of(ids)) is not None and dtype.kind != "b"
+    }
+
+
+class Loader(Passes):
+    """Mini-batches of sampled neighbourhoods with their rows, within the graph's memory budget.
+
+    `docs/loaders.md` describes every argument.
+
+    Args:
+        graph: a `Graph`, the path of a store, or a PyG `Data` or `HeteroData`.
+        fanout: how many incoming edges each node takes at each hop, or -1 for all. A list, or a
+            dict of lists by relation.
+        nodes: seed nodes: ids, a mask, a split's name, `(type, any of those)`, or a dict by type.
+            By default all nodes.
+        edges: seed links in place of nodes: pairs `[2, E]`, edge ids, a mask, a split's name, a
+            relation, `(relation, any of those)`, or a dict by relation.
+        sampler: gives an epoch's positions among the seeds, in order.
+        batch_sampler: gives the positions of each batch.
+        seed: with the epoch and a batch's index, decides everything random in it.
+        plan: `"direct"` or `"sweep"`, in place of the planner's choice.
+        epochs: how many epochs will be run, if known. It helps the planner.
+        shard: divide each epoch among the ranks of a job. With `"even"` all take equally many
+            steps, and with `"exact"` each seed is seen once. See `docs/distributed.md`.
+        rank, world_size: by default those of `torch.distributed`.
+        device: deliver torch tensors there, copied while the consumer has the batch before.
+        dtype: convert `x` and `edge_attr` on the device, or the fields that a dict names.
+        device_memory: keep so many bytes of the hottest rows on the device.
+        **sampling: `shuffle`, `drop_last`, `columns`, `replace`, `disjoint`, `subgraph_type`,
+            `layers`, `shared_fanout`, `weight_attr`, `time_attr`, `temporal_strategy`,
+            `strict_time`, `time_window`, `input_time`, `edge_label`, `edge_label_time`,
+            `neg_sampling`, `filter_negatives`, `exclude_targets`, `aligned` and `held_out`.
+    """
+
+    #: The first release's pickles lack it.
+    _seed_ids: Mapping[str | None, Any] = {}
+
+    def __init__(
+        self,
+        graph: Any,
+        fanout: Any,
+        *,
+        nodes: Any = None,
+        edges: Any = None,
+        batch_size: int = 1024,
+        sampler: Iterable[int] | None = None,
+        batch_sampler: Iterable[Sequence[int]] | None = None,
+        seed: int | None = None,
+        plan: str | None = None,
+        epochs: int | None = None,
+        shard: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        device: Any = None,
+        dtype: Any = None,
+        device_memory: Size | None = None,
+        **sampling: Any,
+    ) -> None:
+        super().__init__(
+            seed, Sharding(shard, rank, world_size), sender_of(device, dtype, device_memory)
+        )
+        known = list(Sampling.__dataclass_fields__)[2:]
+        for name in set(sampling) - set(known):
+            raise unknown("argument", name, [*(Loader.__init__.__kwdefaults__ or ()), *known])
+        check_samplers(sampler, batch_sampler)
+        if batch_sampler is not None:
+            batch_size = getattr(batch_sampler, "batch_size", batch_size)
+            if sampler is not None or sampling.get("drop_last"):
+                raise InputError("batch_sampler excludes sampler and drop_last. Give only it.")
+        if not (sampler is None and batch_sampler is None) and sampling.get("shuffle"):
+            raise InputError("a sampler decides the order. Leave shuffle out.")
+        self.graph: Graph = as_graph(graph)
+        self._options = Sampling(fanout, batch_size, **sampling)
+        self._sets = self._find_seeds(nodes, edges)
+        # PyG reads a tensor of node ids at every batch, and copies any other seeds at once.
+        is_followed = all(isinstance(seeds.of, str) for seeds in self._sets)
+        self._seed_ids = _id_tensors(nodes) if is_followed else {}
+        self._watch_seeds()
+        self._sampler, self._batch_sampler = sampler, batch_sampler
+        self._hints, self._calls = hints_of(plan, epochs), 0
+        self._bind()
+        self._request.warn_of_dead_ends()
+        self._engine()
+
+    def _find_seeds(self, nodes: Any, edges: Any) -> list[Seeds]:
+        if edges is None:
+            return node_seeds(self.graph, nodes, "nodes")
+        if nodes is not None:
+            raise InputError("give nodes= or edges= as the seeds, not both.")
+        return link_seeds(self.graph, edges, "edges")
+
+    def _watch_seeds(self) -> None:
+        self._seed_watches = {
+            name: Watch(LiveArray.of(ids, "the seeds")) for name, ids in self._seed_ids.items()
+        }
+
+    def _bind(self) -> None:
+        bound_to = self.graph._refresh()
+        self._request = Request(self.graph, self._sets, self._options)
+        self._layout, self._bound_to = self._request.layout, bound_to
+        self._identified: Identity | None = None
+        self._opened: PerProcess[_core.Loader] = PerProcess()
+        self._copier: PerProcess[_core.Copier] = PerProcess()
+        self._taken_rows = 0
+
+    def _follow(self, between_passes: bool = False, by_content: bool = False) -> None:
+        """Make the request again if the user has changed what it was made from."""
+        changed = [name for name, of in self._seed_watches.items() if of.has_changed(by_content)]
+        for name in changed:
+            ids = self._seed_ids[name]
+            (found,) = self._find_seeds(ids if name is None else (name, ids), None)
+            self._sets = [found if of.of == found.of else of for of in self._sets]
+        if changed:
+            self._watch_seeds()
+        watches = (of for of, within in self._request.watches if within or between_passes)
+        if (
+            self.graph._refresh(by_content) is not self._bound_to
+            or changed
+            or any(watch.has_changed(by_content) for watch in watches)
+        ):
+            # If the new request is refused, the old one must not serve in its place.
+            self._bound_to = False
+            self._bind()
+
+    def _engine(self) -> _core.Loader:
+        self._follow()
+        hints = {**self._hints, "tier_bytes": self._tier_bytes}
+        return self._opened.get(lambda: self._request.open(hints))
+
+    def _identity(self) -> Identity:
+        self._follow()
+        self._identified = self._identified or of_request(self._request)
+        return self._identified
+
+    def __iter__(self) -> Iterator[Any]:
+        self._follow(between_passes=True, by_content=True)
+        yield from super().__iter__()
+
+    def _run(self, which: Pass, count: int, at: Position | None = None) -> Iterator[Any]:
+        """What was prepared ahead of a change is dropped, and the pass goes on from its step."""
+        seeds, described = self._request.count, json.loads(which[0])
+        while count:
+            request, which = self._request, (json.dumps(described), which[1])
+            if request.count != seeds:
+                raise InputError(
+                    f"the {seeds} seeds became {request.count} within an epoch. Resize them only "
+                    "between epochs."
+                )
+            batches: Any = super()._run(which, count, at)
+            with closing(batches):
+                while count and self._request is request:
+                    yield next(batches)
+                    count, described["first_step"] = count - 1, described["first_step"] + 1
+                    if count:
+                        self._follow()
+
+    def _assemble(self, raw: list[Raw]) -> Batch:
+        batch, request = super()._assemble(raw), self._request
+        if not (request.taken or request.cuts):
+            return batch
+        engine, arrays = self.graph._store.core.engine, {key: data for key, _, _, data in raw}
+        copier = self._copier.get(lambda: _core.Copier(engine.threads, engine.memory_bytes))
+        taken: list[tuple[str, str, Cutter]] = [
+            (of.key, of.rows, partial(self._take, of.column._source, copier))
+            for of in request.taken
+        ]
+        for key, ids, take in [*taken, *request.cuts]:
+            group, field = key.split("/", 1)
+            pending = Pending(partial(take, arrays[ids].view(np.int64)))
+            fields_of(batch, self._layout, group)[field] = pending
+        if self._sender is None:
+            take_pending(batch)
+        return batch
+
+    def _take(self, source: Any, copier: _core.Copier, ids: np.ndarray) -> np.ndarray:
+        self._taken_rows += len(ids)
+        return source.take(ids, copier)
+
+    def stats(self) -> dict[str, Any]:
+        found = super().stats()
+        if self._taken_rows:
+            found["rows"] += self._taken_rows
+            found["hit_rate"] = 1 - found["misses"] / found["rows"]
+        return found
+
+    stats.__doc__ = Passes.stats.__doc__
+
+    def _own_sampler(self) -> Any:
+        own = self._batch_sampler if self._sampler is None else self._sampler
+        return range(self._request.count) if own is None else own
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._follow(by_content=True)
+        return {**self.__dict__, "_request": None, "_bound_to": None, "_seed_watches": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._watch_seeds()
+        self._bind()
+
+    def _batches(self) -> int:
+        if self._batch_sampler is not None:
+            return len(self._batch_sampler)  # type: ignore[arg-type]
+        count = self._request.count if self._sampler is None else len(self._sampler)  # type: ignore[arg-type]
+        return self._batches_of(count)
+
+    def _batches_of(self, seeds: int) -> int:
+        size = int(self._options.batch_size)
+        return seeds // size if self._options.drop_last else -(-seeds // size)
+
+    def _positions(self, values: Any) -> np.ndarray:
+        return positions_of(values, self._request.count)
+
+    def _order(self, epoch: int) -> tuple[None, Custom | None]:
+        if self._batch_sampler is not None:
+            batches = [self._positions(batch) for batch in self._batch_sampler]
+            ends = np.cumsum([len(batch) for batch in batches], dtype=np.int64)
+            return None, (np.concatenate([np.empty(0, np.int64), *batches]), ends)
+        if self._sampler is None:
+            return None, None
+        positions = self._positions(self._sampler)
+        ends = np.arange(1, self._batches_of(len(positions)) + 1) * int(self._options.batch_size)
+        return None, (positions, np.minimum(ends, len(positions)))
+
+    def __call__(self, positions: Any) -> Any:
+        """One freshly sampled batch of the seeds at these positions."""
+        self._follow(between_passes=True)
+        chosen = self._positions(positions)
+        self._calls += 1
+        order = ([CALLED_FROM + self._calls], (chosen, np.array([len(chosen)])))
+        return next(self._run(self._pass(0, order), 1))
+
+    def explain(self) -> str:
+        """The plan, the split of the budget, and the predicted time for an epoch.
+
+        It prepares what the first pass would, such as the hot rows.
+        """
+        which = self._pass(self._next.epoch, shard=self._sharding.for_engine())
+        found = json.loads(self._engine().explain(which))
+        return explain(found, {of.key: of.column._label for of in self._request.lookups})
+
+    def spool(
+        self,
+        path: PathLike,
+        epochs: int = 1,
+        *,
+        topology_only: bool = False,
+        world_size: int = 1,
+        max_size: Size | None = None,
+    ) -> None:
+        """Write epochs 0 to `epochs - 1` to a new spool, or resume an interrupted one.
+
+        Resuming needs the same `seed` and budget as before; otherwise the spool starts afresh.
+
+        Args:
+            topology_only: keep only the subgraphs. A replay then takes its rows from the store.
+            world_size: lay the batches out in a folder for each of so many ranks.
+            max_size: refuse to start if the spool would be larger. By default the free space.
+        """
+        self._follow(between_passes=True, by_content=True)
+        epochs = whole_number(epochs, "epochs", 1, 2**31)
+        # What can be told before any order is drawn. The engine has the exact count.
+        own = self._batch_sampler if self._sampler is None else self._sampler
+        batches = self._batches() if own is None or hasattr(own, "__len__") else 0
+        if epochs * max(batches, 1) > MAX_SPOOL_EXTENTS:
+            raise InputError(
+                f"{path}: {epochs:,} epochs of {batches:,} batches are too many for one spool, "
+                f"whose limit is {MAX_SPOOL_EXTENTS:,} batches. Spool fewer epochs."
+            )
+        orders = [self._order(epoch) for epoch in range(epochs)]
+        counts = {self._batches() if custom is None else len(custom[1]) for _, custom in orders}
+        if len(counts) > 1:
+            raise InputError(f"a spool's epochs are equally long, but these have {counts} batches.")
+        if whole_number(world_size, "world_size", 1) > max(1, *counts):
+            raise InputError(
+                f"{path}: an epoch has {max(counts)} batches, too few for {world_size} ranks. "
+                "Lower the batch size or the world size."
+            )
+        options = {
+            "path": str(absolute(path)),
+            "epochs": epochs,
+            "parts": int(world_size),
+            "topology_only": bool(topology_only),
+            "max_bytes": None if max_size is None else parse_size(max_size, "max_size"),
+            "layout": {**self._layout, "store": self._store_needed() if topology_only else None},
+        }
+        if lost := list(dict.fromkeys(key.split("/", 1)[1] for key, _, _ in self._request.cuts)):
+            warn(f"{lost} are not arrays of numbers in memory, so the spool leaves them out.")
+        if self._tier_bytes or self._request.taken:
+            # Their files last as long as these do.
+            lookups = frozen(self._request)
+            engine = self._request.open(self._hints, lookups)
+        else:
+            engine = self._engine()
+        engine.spool([self._pass(e, order) for e, order in enumerate(orders)], json.dumps(options))
+
+    def _store_needed(self) -> dict[str, Any] | None:
+        """Where a replay finds the rows that a topology-only spool leaves out."""
+        lookups = []
+        for of in self._request.lookups:
+            source = of.column._source
+            if isinstance(source, dict):
+                array = without_units(source)
+                lookups.append({"key": of.key, "rows": of.rows, "space": of.space, "array": array})
+            elif of.space is not None or not isinstance(source, np.ndarray | LiveArray):
+                raise InputError(
+                    f"{of.column._label}: is in no store, so a replay could not fetch it. Import "
+                    "the graph, or spool without topology_only."
+                )
+        store = self.graph._store
+        found = {"path": str(store.path), "id": store.manifest["id"], "lookups": lookups}
+        return found if lookups else None

@@ -1,0 +1,427 @@
+"""From a graph, seeds and options to what the engine is asked, with every name resolved."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._arrays import LiveArray, Watch, dtype_of
+from .._base import (
+    TARGET_FIELDS,
+    TRIPLET_FIELDS,
+    InputError,
+    Owner,
+    RelationName,
+    check_batch,
+    check_row,
+    free_name,
+    is_bfloat16,
+    is_reserved,
+    is_tensor,
+    to_numbers,
+    unknown,
+    warn,
+)
+from .._graph import (
+    Column,
+    Cutter,
+    Graph,
+    Source,
+    aligned_with,
+    held_out_splits,
+    matches,
+    reverses,
+    shares_rows,
+)
+from .options import Negatives, Sampling, chosen_columns, fanouts_of
+from .seeds import Seeds, check_same_rows, given, per_seed
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A field of each batch: the rows of `column` that the sampled array `rows` names."""
+
+    key: str
+    rows: str
+    space: dict[str, int] | None
+    column: Column
+
+    def for_engine(self) -> tuple[str, str, str, _core.Table]:
+        return (self.key, self.rows, json.dumps(self.space), self.column._table())
+
+
+def space_of(graph: Graph, owner: Owner) -> dict[str, int]:
+    """The engine's name for what the ids of `owner` count."""
+    if isinstance(owner, str):
+        return {"nodes": graph.node_types.index(owner)}
+    return {"edges": graph._row_owner(owner)}
+
+
+class Request:
+    def __init__(self, graph: Graph, sets: list[Seeds], options: Sampling) -> None:
+        if not sets or len({seeds.of for seeds in sets}) < len(sets):
+            raise InputError("the seeds must name at least one type, and each only once.")
+        self.graph, self.sets, self.options = graph, sets, options
+        self.is_links = not isinstance(sets[0].of, str)
+        options.check(self.is_links)
+        counts = {seeds.of: seeds.count for seeds in sets}
+        if options.aligned and len(set(counts.values())) > 1:
+            raise InputError(f"aligned seeds must be equally many, but there are: {counts}.")
+        if options.aligned and self.is_links:
+            check_same_rows(graph, sets)
+        self.count = sets[0].count if options.aligned else sum(counts.values())
+        self.tables: list[Column] = []
+        self.lookups: list[Lookup] = []
+        #: The names of the edge splits that are kept out of message passing.
+        self.held_out: set[str] = set()
+        #: The lookups whose rows are in the user's memory, which the engine must not read.
+        self.taken: list[Lookup] = []
+        #: The field's key, the key of its ids, and how to cut it, for what is no column.
+        self.cuts: list[tuple[str, str, Cutter]] = []
+        #: The user's arrays that the engine has copies of, and whether a pass under way follows
+        #: each.
+        self.watches: list[tuple[Watch, bool]] = []
+        self._times: list[Column] = []
+        self.negatives = (
+            None if options.neg_sampling is None else Negatives.of(options.neg_sampling)
+        )
+        self.layout: dict[str, Any] = {
+            "typed": graph.typed,
+            "nodes": graph.node_types,
+            "relations": graph.relations,
+            "layers": bool(options.layers),
+            "negatives": self.negatives and self.negatives.mode,
+            "without_e_id": [],
+            "seeds": [],
+        }
+        self.description = self._describe()
+        self._add_columns()
+        self._check_limits()
+
+    def _check_limits(self) -> None:
+        for lookup in self.lookups:
+            check_row(lookup.column._label, lookup.column.shape, lookup.column.itemsize)
+        options, negatives = self.options, self.negatives
+        seeds = min(int(options.batch_size), self.count) * (
+            len(self.sets) if options.aligned else 1
+        )
+        drawn = math.ceil(seeds * negatives.amount) if negatives else 0
+        if negatives and negatives.mode == "binary":
+            drawn *= 2
+        fanouts = [count for of in self.description["relations"] for count in of["fanouts"]]
+        widest = max(fanouts, default=0) if options.replace else 0
+        check_batch(seeds * (1 + self.is_links) + drawn, widest)
+
+    def open(self, hints: dict[str, Any], lookups: list[Lookup] | None = None) -> _core.Loader:
+        if lookups is None:
+            lookups = [of for of in self.lookups if of not in self.taken]
+        return _core.Loader.sampling(
+            self.graph._store.core,
+            json.dumps(self.description),
+            [column._table() for column in self.tables],
+            [lookup.for_engine() for lookup in lookups],
+            json.dumps(hints),
+        )
+
+    def _live(self, value: Any, label: str) -> Any:
+        """An argument with its arrays as columns that show their present values."""
+        if isinstance(value, Mapping):
+            return {name: self._live(own, label) for name, own in value.items()}
+        if (is_tensor(value) or isinstance(value, np.ndarray)) and dtype_of(value) is not None:
+            return Column(self.graph._store, LiveArray.of(value, label), label)
+        return value
+
+    def _watch(self, column: Column | None, within_pass: bool = True) -> None:
+        if column is not None and isinstance(column._source, LiveArray):
+            self.watches.append((Watch(column._source), within_pass))
+
+    def _table(self, column: Column | None) -> int | None:
+        if column is not None:
+            self.tables.append(column)
+        return None if column is None else len(self.tables) - 1
+
+    def _seed_table(self, source: Source | None) -> int | None:
+        return None if source is None else self._table(Column(self.graph._store, source, "seeds"))
+
+    def _number(self, column: Column | None, what: str, within_pass: bool = True) -> int | None:
+        """A table with one number in each row."""
+        if column is not None and math.prod(column.shape[1:]) != 1:
+            raise InputError(f"{column._label}: has shape {column.shape}; a {what} is one number.")
+        if column is not None and what == "time":
+            self._times.append(column)
+        self._watch(column, within_pass)
+        return self._table(column)
+
+    def _attribute(self, name: str | None, owners: list[Any], what: str) -> list[int | None]:
+        """The table of the column `name` for each owner that has it."""
+        has = [name in self.graph.columns(owner) for owner in owners]
+        if name is not None and not any(has):
+            known = dict.fromkeys(own for owner in owners for own in self.graph.columns(owner))
+            raise unknown(f"column for {what}s", name, known)
+        # PyG never looks at an edge's time or weight again. Learned ones change at every step,
+        # and their index is too slow to make for every batch.
+        return [
+            self._number(self.graph.column(str(name), owner), what, isinstance(owner, str))
+            if found
+            else None
+            for owner, found in zip(owners, has, strict=True)
+        ]
+
+    def _describe(self) -> dict[str, Any]:
+        graph, options, negatives = self.graph, self.options, self.negatives
+        hops, fanouts = fanouts_of(graph, options.fanout, options.shared_fanout)
+        self.hops = hops
+        times = self._attribute(options.time_attr, [*graph.node_types, *graph.relations], "time")
+        weights = self._attribute(options.weight_attr, graph.relations, "weight")
+        relations = [
+            {"fanouts": own, "time": time, "weight": weight, "held_out": [], "mirror": None}
+            for own, time, weight in zip(
+                fanouts, times[len(graph.node_types) :], weights, strict=True
+            )
+        ]
+        self._hold_out(relations)
+        if options.shape == "bidirectional":
+            self._mirror(relations)
+        return {
+            "seeds": self._seeds(),
+            "aligned": bool(options.aligned),
+            "batch_size": int(options.batch_size),
+            "shuffle": bool(options.shuffle),
+            "drop_last": bool(options.drop_last),
+            "hops": hops,
+            "relations": relations,
+            "node_times": times[: len(graph.node_types)],
+            "shared_fanout": bool(options.shared_fanout),
+            "replace": bool(options.replace),
+            "disjoint": bool(options.disjoint) or options.time_attr is not None,
+            "layers": bool(options.layers),
+            "subgraph": options.shape,
+            "time": None if options.time_attr is None else self._time_rule(),
+            "negatives": negatives
+            and {
+                "triplet": negatives.mode == "triplet",
+                "amount": float(negatives.amount),
+                "filter": bool(options.filter_negatives),
+            },
+        }
+
+    def _time_rule(self) -> dict[str, Any]:
+        is_float = any(of.dtype.kind == "f" or is_bfloat16(of.dtype) for of in self._times)
+        window = self.options.time_window
+        return {
+            "last": self.options.temporal_strategy == "last",
+            "strict": bool(self.options.strict_time),
+            "window": None if window is None else float(window) if is_float else int(window),
+            "float": is_float,
+        }
+
+    def _hold_out(self, relations: list[dict[str, Any]]) -> None:
+        graph, splits = self.graph, {seeds.split if self.is_links else None for seeds in self.sets}
+        for relation, name in held_out_splits(graph, self.options.held_out, splits):
+            of, rows = graph.relations.index(relation), self._table(graph._split(name, relation))
+            self.held_out.add(name)
+            # `split_edges` has put each edge's twin in the same split.
+            twins = name not in graph._edge_splits.get(of, {})
+            for at, by in matches(graph, relation, True, twins):
+                relations[at]["held_out"].append({"rows": rows, "of": of, "by": by})
+
+    def _mirror(self, relations: list[dict[str, Any]]) -> None:
+        graph = self.graph
+        for at, relation in enumerate(graph.relations):
+            src, _, dst = relation
+            opposite = [other for other in graph.relations if (other[0], other[2]) == (dst, src)]
+            found = reverses(graph, relation) or ([relation] if src == dst else opposite)
+            if len(found) != 1:
+                warn(f"{relation!r} has no one reverse relation, so it stays directional.")
+                continue
+            relations[at]["mirror"] = graph.relations.index(found[0])
+            if not shares_rows(graph, relation, found[0]):
+                self.layout["without_e_id"].append(at)
+
+    def _seeds(self) -> list[dict[str, Any]]:
+        graph, options, described = self.graph, self.options, []
+        label = "edge_label_time" if self.is_links else "input_time"
+        times = per_seed(graph, self.sets, self._live(getattr(options, label), label), label)
+        labels = per_seed(
+            graph, self.sets, self._live(options.edge_label, "edge_label"), "edge_label"
+        )
+        for at, (seeds, (time, by_row)) in enumerate(zip(self.sets, times, strict=True)):
+            shown = time is not None or self.is_links
+            if time is None and options.time_attr is not None:
+                if seeds.pairs is not None or options.time_attr not in graph.columns(seeds.of):
+                    raise InputError(f"the seeds{graph._of(seeds.of)} have no time. Give {label}.")
+                time = graph.column(options.time_attr, seeds.of)
+            when = time is not None and {
+                "by_row" if by_row else "by_position": self._number(time, "time")
+            }
+            kind: dict[str, Any]
+            if isinstance(seeds.of, str):
+                kind = {"nodes": graph.node_types.index(seeds.of)}
+            else:
+                kind = {"links": self._links(seeds, seeds.of)}
+            rows = self._seed_table(seeds.rows)
+            described.append(
+                {"count": seeds.count, "rows": rows, "time": when or None, "kind": kind}
+            )
+            dtype = to_numbers(np.empty(0, time.dtype)).dtype.name if when and shown else None
+            shift = self._add_labels(at, seeds, *labels[at])
+            self.layout["seeds"].append({
+                "of": seeds.of,
+                "ids_as_input": seeds.from_mask,
+                "time_dtype": dtype,
+                "shift_labels": shift,
+            })  # fmt: skip
+        return described
+
+    def _links(self, seeds: Seeds, relation: RelationName) -> dict[str, Any]:
+        graph, negatives, weights = self.graph, self.negatives, []
+        for name, node_type in (("src_weight", relation[0]), ("dst_weight", relation[2])):
+            value, count = (
+                self._live(getattr(negatives, name, None), name),
+                graph.num_nodes(node_type),
+            )
+            column = None
+            if value is not None:
+                named = isinstance(value, str)
+                column = graph.column(value, node_type) if named else given(graph, value, name)
+                rows = to_numbers(column[:])
+                if len(rows) != count or not (
+                    np.isfinite(rows).all() and rows.min() >= 0 < rows.max()
+                ):
+                    raise InputError(
+                        f"{name} needs a finite weight, 0 or more, for each of the {count} "
+                        f"nodes{graph._of(node_type)}, and one above 0."
+                    )
+            weights.append(self._number(column, "weight"))
+        hidden = self.options.exclude_targets
+        links: dict[str, Any] = {
+            "src": graph.node_types.index(relation[0]),
+            "dst": graph.node_types.index(relation[2]),
+            "relation": graph.relations.index(relation) if relation in graph.relations else None,
+            "pairs": self._seed_table(seeds.pairs),
+            "hides": matches(graph, relation, seeds.pairs is None) if hidden else [],
+            "weights": weights,
+        }
+        if hidden and seeds.pairs is None:
+            # Aligned seeds hide their own rows.
+            seeded = [of.of for of in self.sets if self.options.aligned]
+            if others := [of for of in aligned_with(graph, relation) if of not in seeded]:
+                links["aligned"] = [
+                    (graph.relations.index(of), matches(graph, of, True)) for of in others
+                ]
+        return links
+
+    def _add_labels(self, at: int, seeds: Seeds, labels: Column | None, by_row: bool) -> bool:
+        """Returns whether they go up by one, to leave 0 for the negatives."""
+        if labels is None:
+            return False
+        if self.negatives and self.negatives.mode == "triplet":
+            raise InputError("triplet negatives have no labels. Leave edge_label out.")
+        rows = f"s{at}/rows" if by_row else f"s{at}/input_id"
+        space = space_of(self.graph, seeds.of) if by_row else None
+        self.lookups.append(Lookup(f"s{at}/edge_label", rows, space, labels))
+        self._watch(labels)
+        if not self.negatives:
+            return False
+        # A column's minimum is taken over all its rows, so that every split is shifted alike.
+        lows = [to_numbers(chunk).min() for chunk in labels._chunks() if chunk.size]
+        return bool(lows and np.min(lows) == 0)
+
+    def _add_columns(self) -> None:
+        graph = self.graph
+        owners: list[Owner] = [*graph.node_types, *graph.relations]
+        available = {
+            of: list(dict.fromkeys([*graph.columns(of), *graph._cutters(of)])) for of in owners
+        }
+        chosen = chosen_columns(available, graph, self.options.columns)
+        named = {of: self._fields_of(of, chosen[of], available[of]) for of in owners}
+        seeded = {seeds.of: at for at, seeds in enumerate(self.sets)}
+        targets = {
+            of: self._targets(self.sets[seeded[of]], named[of]) for of in owners if of in seeded
+        }
+        for owner in owners:
+            space, cutters = space_of(graph, owner), graph._cutters(owner)
+            for field, name in targets.get(owner, {}).items():
+                self._look_up(f"s{seeded[owner]}", field, "rows", space, graph.column(name, owner))
+            if isinstance(owner, str):
+                group, ids = f"n{graph.node_types.index(owner)}", "n_id"
+            elif (at := graph.relations.index(owner)) in self.layout["without_e_id"]:
+                continue
+            else:
+                group, ids = f"e{at}", "e_id"
+            own = self._own_fields(owner, targets)
+            # A `Data`'s own ids replace those that the rest is gathered by, so they come last.
+            for field, name in sorted(named[owner].items(), key=lambda item: item[0] == ids):
+                if field not in own and name in cutters:
+                    self.cuts.append((f"{group}/{field}", f"{group}/{ids}", cutters[name]))
+                elif field not in own:
+                    self._look_up(group, field, ids, space, graph.column(name, owner))
+
+    def _look_up(
+        self, group: str, field: str, ids: str, space: dict[str, int], column: Column
+    ) -> None:
+        self.lookups.append(Lookup(f"{group}/{field}", f"{group}/{ids}", space, column))
+        if isinstance(column._source, LiveArray):
+            self.taken.append(self.lookups[-1])
+
+    def _fields_of(self, owner: Owner, names: list[str], known: list[str]) -> dict[str, str]:
+        """The column behind each field."""
+        graph, of_nodes, fields = self.graph, isinstance(owner, str), {}
+        for name in names:
+            if not is_reserved(name, of_nodes, graph.typed):
+                fields[name] = name
+            elif not graph._has_own_ids:
+                fields[field := free_name(name, known)] = name
+                warn(
+                    f"batches have their own {name}, so the column {name!r}{graph._of(owner)} "
+                    f"comes as {field}. Import the graph again to rename it."
+                )
+            elif name == ("n_id" if of_nodes else "e_id"):
+                fields[name] = name
+        return fields
+
+    def _targets(self, seeds: Seeds, fields: dict[str, str]) -> dict[str, str]:
+        """The seed edges' own columns: `edge_attr` as `edge_label_attr`, and so on."""
+        if not self.is_links or seeds.pairs is not None:
+            return {}
+        targets = {
+            "edge_label_" + field.removeprefix("edge_"): name for field, name in fields.items()
+        }
+        return {
+            field: name
+            for field, name in targets.items()
+            if not {name, field} & {*TARGET_FIELDS, "e_id"}
+            and name not in self.graph._cutters(seeds.of)
+        }
+
+    def _own_fields(self, owner: Owner, targets: dict[Owner, dict[str, str]]) -> set[str]:
+        """The fields that only some requests have, in place of any column of the same name."""
+        typed, of_nodes = self.graph.typed, isinstance(owner, str)
+        own = {"batch"} if self.description["disjoint"] and (of_nodes or not typed) else set()
+        for seeds in self.layout["seeds"]:
+            is_seeded, is_timed = owner == seeds["of"] or not typed, seeds["time_dtype"] is not None
+            if self.is_links and is_seeded:
+                own |= {*TARGET_FIELDS, *targets.get(seeds["of"], ())}
+            if self.layout["negatives"] == "triplet":
+                # PyG's batches have them on the node types.
+                if is_seeded or owner in seeds["of"][::2]:
+                    own |= {*TRIPLET_FIELDS, *(["seed_time"] if is_timed else [])}
+            elif is_seeded and is_timed and not self.is_links:
+                own.add("seed_time")
+        return own
+
+    def warn_of_dead_ends(self) -> None:
+        graph = self.graph
+        reached = {r[2] for r in graph.relations if graph.num_edges(r)}
+        seeded = (s.of if isinstance(s.of, tuple) else (s.of,) for s in self.sets if s.count)
+        for name in dict.fromkeys(of[end] for of in seeded for end in (0, -1)):
+            if self.hops and name not in reached:
+                what = f"{name!r} nodes" if graph.typed else "the nodes"
+                warn(
+                    f"no edge points into {what}, so these seeds get no neighbours. Import the "
+                    "graph with --undirected, or apply PyG's ToUndirected."
+                )

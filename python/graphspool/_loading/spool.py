@@ -1,0 +1,212 @@
+"""`Spool`: replaying batches that were written ahead."""
+
+import json
+import operator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._base import (
+    BudgetError,
+    DamagedError,
+    InputError,
+    MissingError,
+    OutOfRangeError,
+    PathLike,
+    Size,
+    absolute,
+    free_name,
+    is_reserved,
+    wrong_form,
+)
+from .._engine import PerProcess, Settings, check_layout, damaged, without_units
+from .._graph import Column, Graph
+from .._importers import open_source
+from .batch import Batch, Raw
+from .identity import Identity
+from .passes import Passes, hints_of, sender_of
+from .ranks import Sharding
+from .request import Lookup, space_of
+
+
+def summary_of(spool: _core.Spool, path: Path) -> dict[str, Any]:
+    """The manifest without its arrays."""
+    summary = json.loads(spool.summary())
+    check_layout(path, summary["layout"])
+    return summary
+
+
+class Spool(Passes):
+    """The batches of a spool, as `Loader` gave them.
+
+    Each pass replays the next spooled epoch, and after the last it starts again. `spool[i]` is
+    batch `i`, counting on through the epochs.
+
+    Args:
+        memory: the budget. With less than the spool was written under, a replay is slower.
+        shuffle: take each epoch's batches in a new order. What is in a batch stays the same.
+        graph: for a topology-only spool, its store, if that has moved or is already open.
+        plan: for a topology-only spool, as for `Loader`.
+        shard, rank, world_size: as for `Loader`. Under the world size that the spool was written
+            for, a rank reads only its own folder.
+        device, dtype, device_memory: as for `Loader`.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        memory: Size | None = None,
+        *,
+        shuffle: bool = False,
+        seed: int | None = None,
+        scratch: PathLike | None = None,
+        scratch_size: Size | None = None,
+        graph: Graph | PathLike | None = None,
+        plan: str | None = None,
+        shard: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        device: Any = None,
+        dtype: Any = None,
+        device_memory: Size | None = None,
+    ) -> None:
+        super().__init__(
+            seed, Sharding(shard, rank, world_size), sender_of(device, dtype, device_memory)
+        )
+        self._path, self._settings = absolute(path), Settings.of(memory, scratch, scratch_size)
+        self._shuffle, self._hints = shuffle, hints_of(plan, None)
+        self._summary = summary_of(_core.Spool(self._settings.engine(), self._path), self._path)
+        self._layout = self._summary["layout"]
+        #: How many epochs were spooled.
+        self.epochs: int = self._summary["epochs"]
+        self._graph = self._find_store(graph)
+        self._opened: PerProcess[_core.Loader] = PerProcess()
+        try:
+            self._engine()
+        except BudgetError as error:
+            raise BudgetError(f"{self._path}: {error}") from None
+
+    def _find_store(self, graph: Graph | PathLike | None) -> Graph | None:
+        needed = self._layout["store"]
+        if needed is None:
+            if graph is not None or self._hints["plan"] is not None:
+                raise InputError(f"{self._path}: holds its own rows. Leave graph= and plan= out.")
+            return None
+        if isinstance(graph, Graph) and self._settings != Settings.of():
+            raise InputError(
+                "an open graph has its own budget and scratch. Leave memory=, scratch= and "
+                "scratch_size= out."
+            )
+        try:
+            if not isinstance(graph, Graph):
+                graph = open_source(needed["path"] if graph is None else graph, self._settings)
+        except MissingError as error:
+            raise MissingError(
+                f"{self._path}: holds only subgraphs, and needs its store: {error} If it has "
+                "moved, give its place as graph=."
+            ) from None
+        if graph._store.manifest["id"] != needed["id"]:
+            raise InputError(
+                f"{self._path}: was sampled from another store than {graph._store.path}. Give that "
+                "one as graph=, or write the spool again."
+            )
+        for lookup in needed["lookups"]:
+            self._check_lookup(graph, lookup)
+        return graph
+
+    def _check_lookup(self, graph: Graph, lookup: dict[str, Any]) -> None:
+        """It must fill a group's field from a column that the group's ids can index."""
+        owners: dict[str, Any] = {}
+        for letter, names in (("n", graph.node_types), ("e", graph.relations)):
+            owners |= {f"{letter}{at}/{letter}_id": name for at, name in enumerate(names)}
+        for at, seeds in enumerate(self._layout["seeds"]):
+            of = seeds["of"] if isinstance(seeds["of"], str) else tuple(seeds["of"])
+            owners |= {f"s{at}/input_id": None}
+            owners |= {f"s{at}/rows": of} if of in (*graph.node_types, *graph.relations) else {}
+        owner, group = owners.get(lookup["rows"]), lookup["rows"].partition("/")[0]
+        if not (
+            lookup["rows"] in owners
+            and lookup["key"].startswith(f"{group}/")
+            and lookup["space"] == (None if owner is None else space_of(graph, owner))
+        ):
+            raise damaged(self._path, f"the lookup of {lookup['key']!r} does not fit the store")
+        possible: list[Any] = [*graph.node_types, *graph.relations] if owner is None else [owner]
+        if not any(
+            without_units(array) == lookup["array"]
+            for of in possible
+            for array in graph._sources(of).values()
+        ):
+            raise DamagedError(
+                f"{self._path}: the column behind {lookup['key']!r} is not in {graph._store.path}, "
+                "or was replaced since. Write the spool again."
+            )
+
+    def _assemble(self, raw: list[Raw]) -> Batch:
+        try:
+            return super()._assemble(raw)
+        except (LookupError, TypeError, ValueError) as error:
+            raise damaged(self._path, f"a record does not fit the layout ({error!r})") from None
+
+    def _open(self) -> _core.Loader:
+        if self._graph is None:
+            spool = _core.Spool(self._settings.engine(), self._path)
+            tier = {"tier_bytes": self._tier_bytes} if self._tier_bytes else {}
+            return _core.Loader.replaying(spool, **tier)
+        store = self._graph._store
+        lookups = [
+            Lookup(
+                self._free(of["key"]),
+                of["rows"],
+                of["space"],
+                Column(store, of["array"], of["key"]),
+            )
+            for of in self._layout["store"]["lookups"]
+        ]
+        fields = [lookup.for_engine() for lookup in lookups]
+        hints = json.dumps({**self._hints, "tier_bytes": self._tier_bytes})
+        return _core.Loader.refilling(store.core, self._path, fields, hints)
+
+    def _free(self, key: str) -> str:
+        """Spools of the first release may look a column up under the name of a batch's field."""
+        group, name = key.split("/", 1)
+        if group[0] == "s" or not is_reserved(name, group[0] == "n", self._layout["typed"]):
+            return key
+        keys = [of["key"] for of in self._layout["store"]["lookups"]]
+        return free_name(key, keys)
+
+    def _engine(self) -> _core.Loader:
+        return self._opened.get(self._open)
+
+    def _identity(self) -> Identity:
+        return {"the spool's id": self._summary["id"], "shuffle": bool(self._shuffle)}
+
+    def _own_sampler(self) -> range:
+        return range(self._batches())
+
+    def _needs_seed(self) -> bool:
+        return bool(self._shuffle)
+
+    def _batches(self) -> int:
+        return int(self._summary["batches"])
+
+    def _order(self, epoch: int) -> tuple[list[int] | None, None]:
+        if not self._shuffle:
+            return None, None
+        # Raw bits, since numpy does not promise that its shuffles stay the same.
+        keys = np.random.PCG64([self.seed, epoch]).random_raw(self._batches())
+        order, parts = np.arange(self._batches()), self._summary["parts"]
+        # Each rank's batches stay among themselves, since a host may have only its own.
+        for part in range(parts):
+            order[part::parts] = order[part::parts][np.argsort(keys[part::parts], kind="stable")]
+        return order.tolist(), None
+
+    def __getitem__(self, index: int) -> Any:
+        if not hasattr(index, "__index__"):
+            raise wrong_form("a spool's index", index, "Give one batch's number, as in spool[0]")
+        total, index = self.epochs * self._batches(), operator.index(index)
+        if not -total <= index < total:
+            raise OutOfRangeError(f"{self._path}: batch {index} is out of range: it has {total}.")
+        epoch, index = divmod(index % total, self._batches())
+        return next(self._run(self._pass(epoch, ([index], None)), 1))

@@ -1,0 +1,6 @@
+"""What needs torch and not PyG: tensors, DGL's blocks, and exact inference.
+
+Its interface is these modules. Each is imported by itself, since it needs libraries of its own.
+"""
+
+__all__ = ["dgl", "inference", "tensors"]

@@ -1,0 +1,132 @@
+"""Calling a user's layers on a subgraph as their own `forward` would on the whole graph."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._base import InputError
+from ..tensors import to_tensor
+from .subgraphs import Relation, Subgraph
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+@dataclass
+class Stage:
+    """One pass over the graph: a layer that takes edges, and those after it that take only rows."""
+
+    layer: Callable[..., Any] | None
+    after: list[Callable[[Tensor], Tensor]] = field(default_factory=list)
+
+
+def stages(layers: Iterable[Callable[..., Any]]) -> list[Stage]:
+    found: list[Stage] = []
+    for layer in layers:
+        if not callable(layer):
+            raise InputError(f"layers= holds {layer!r}, which cannot be called.")
+        if _takes_edges(layer):
+            found.append(Stage(layer))
+        else:
+            found = found or [Stage(None)]
+            found[-1].after.append(layer)
+    if not found:
+        raise InputError("layers= is empty. Give a list such as [conv1, torch.relu, conv2].")
+    return found
+
+
+class Caller:
+    def __init__(
+        self,
+        stage: Stage,
+        typed: bool,
+        edge_columns: list[dict[Relation, Any]],
+        device: torch.device,
+    ) -> None:
+        self.stage, self.typed, self.device = stage, typed, device
+        parameters = _parameters(stage.layer) if stage.layer else []
+        self.tells_targets = any(each.name == "num_targets" for each in parameters)
+        if not any(each.kind is each.VAR_POSITIONAL for each in parameters):
+            names = [each.name for each in parameters if each.kind in _POSITIONAL][2:]
+            ends = [at for at, name in enumerate(names) if name in ("size", "num_targets")]
+            edge_columns = edge_columns[: min(ends, default=len(names))]
+        self.edge_columns = edge_columns
+        #: Floats are converted to this.
+        self.dtype = torch.get_default_dtype()
+        for layer in [*reversed(stage.after), stage.layer]:
+            if isinstance(layer, torch.nn.Module):
+                self.dtype = next((each.dtype for each in layer.parameters()), self.dtype)
+        #: What the layer is being called with, for hooks to look at.
+        self.piece: Subgraph
+        self.columns = edge_columns
+        self.edge_index: dict[Relation, Tensor] = {}
+        self.edge_rows: list[dict[Relation, Tensor]] = []
+
+    def __call__(
+        self,
+        piece: Subgraph,
+        rows: dict[str, np.ndarray],
+        columns: list[dict[Relation, Any]] | None = None,
+    ) -> dict[str, np.ndarray]:
+        """The output for the targets, by type. `columns` stand in for the graph's edge columns."""
+        self.columns = self.edge_columns if columns is None else columns
+        x = {kind: self.place(part) for kind, part in rows.items()}
+        out = {}
+        for kind, part in (self._through_edges(piece, x) if self.stage.layer else x).items():
+            if not isinstance(part, Tensor) or part.shape[:1] not in [
+                (len(piece.n_id.get(kind, ())),),
+                (piece.targets.get(kind),),
+            ]:
+                got = f"shape {tuple(part.shape)}" if isinstance(part, Tensor) else type(part)
+                raise InputError(f"a layer must return a row for each node, not {got}.")
+            part = part[: piece.targets[kind]]
+            if len(part):
+                for layer in self.stage.after:
+                    part = layer(part)
+                out[kind] = (part.float() if part.dtype == torch.bfloat16 else part).cpu().numpy()
+        return out
+
+    def place(self, rows: np.ndarray) -> Tensor:
+        tensor = to_tensor(rows).to(self.device)
+        return tensor.to(self.dtype) if tensor.is_floating_point() else tensor
+
+    def _through_edges(self, piece: Subgraph, x: dict[str, Tensor]) -> dict[str, Any]:
+        assert self.stage.layer is not None
+        self.piece = piece
+        self.edge_index = {r: self.place(edges) for r, edges in piece.edge_index.items()}
+        self.edge_rows = [
+            {relation: self.place(column[piece.e_id[relation]]) for relation, column in by.items()}
+            for by in self.columns
+        ]
+        arguments: list[Any] = [x, self.edge_index, *self.edge_rows]
+        targets: Any = piece.targets
+        if not self.typed:
+            *arguments, targets = (next(iter(by.values())) for by in [*arguments, targets])
+        out = self.stage.layer(
+            *arguments, **({"num_targets": targets} if self.tells_targets else {})
+        )
+        if not self.typed:
+            return dict.fromkeys(x, out)
+        if not isinstance(out, dict):
+            raise InputError(f"on a typed graph a layer returns a dict by type, not {type(out)}.")
+        return {kind: part for kind, part in out.items() if part is not None}
+
+
+def _parameters(layer: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        function = layer.forward if isinstance(layer, torch.nn.Module) else layer
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:  # a built-in, such as torch.relu
+        return []
+
+
+def _takes_edges(layer: Callable[..., Any]) -> bool:
+    parameters = _parameters(layer)
+    needed = [
+        each for each in parameters if each.kind in _POSITIONAL and each.default is each.empty
+    ]
+    return len(needed) > 1 or any(each.kind is each.VAR_POSITIONAL for each in parameters)
