@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use graphspool::budget::Need;
 use graphspool::build;
 use pyo3::prelude::*;
 
@@ -13,7 +14,11 @@ use crate::waiting::run;
 #[pyfunction]
 pub fn derive(py: Python<'_>, engine: &Engine, store: PathBuf, request: &str) -> PyResult<String> {
     let request = from_json(request)?;
-    to_json(&run(py, &engine.io()?, |io| build::derive(io, &store, &request))?)
+    let inner = engine.inner()?;
+    to_json(&run(py, &inner.io(), |io| {
+        let _grant = inner.grant(io, Need::exactly(inner.memory_bytes), true)?;
+        build::derive(io, &store, &request)
+    })?)
 }
 
 /// Returns how many arrays got unit checksums.

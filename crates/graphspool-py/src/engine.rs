@@ -4,12 +4,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use graphspool::base::sync::Mutex;
+use graphspool::budget::{Grant, Need};
 use graphspool::io::folder::Volume;
 use graphspool::io::{DataFile, Io, Reader, measure_reads, measure_writes};
 use graphspool::memory::{Bytes, machine_bytes};
+use graphspool::rows::RowReader;
 use graphspool::scratch::Entry;
 use graphspool::store::ArrayEntry;
-use graphspool::{loader, sample, spool};
+use graphspool::{loader, spool, topology};
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 use serde_json::json;
@@ -32,7 +35,7 @@ impl Engine {
 
     /// A monitor of its own for one call or one loader.
     pub fn io(&self) -> PyResult<Io> {
-        Ok(Io::new(self.inner()?.disk.clone()))
+        Ok(self.inner()?.io())
     }
 }
 
@@ -41,7 +44,7 @@ impl Engine {
     #[new]
     fn new(options: &str) -> PyResult<Self> {
         let engine = Arc::new(loader::Engine::new(from_json(options)?));
-        let readers = Readers::new(engine.disk.clone());
+        let readers = Readers::new(engine.clone());
         Ok(Self(Local::new((engine, readers))))
     }
 
@@ -58,6 +61,15 @@ impl Engine {
     fn temporary_folder(&self, py: Python<'_>) -> PyResult<Folder> {
         let scratch = &self.inner()?.scratch;
         run(py, &self.io()?, |io| scratch.temporary(io)).map(|entry| Folder(Local::new(entry)))
+    }
+
+    /// A share of the budget for work in Python: at least `least_bytes`, and up to `useful_bytes`.
+    fn tenant(&self, py: Python<'_>, least_bytes: u64, useful_bytes: u64) -> PyResult<Tenant> {
+        let (engine, need) =
+            (self.inner()?, Need { least_bytes, ..Need::exactly(useful_bytes.max(least_bytes)) });
+        // It does not wait for other jobs, since this thread may have one itself.
+        let grant = py.detach(|| engine.grant(&engine.io(), need, false)).map_err(raise)?;
+        Ok(Tenant { bytes: grant.bytes, grant: Local::new(Some(grant).into()) })
     }
 
     /// Returns the bytes freed, and those still in use.
@@ -98,6 +110,21 @@ impl Engine {
     }
 }
 
+#[pyclass(frozen, module = "graphspool._core")]
+pub struct Tenant {
+    #[pyo3(get)]
+    bytes: u64,
+    grant: Local<Mutex<Option<Grant>>>,
+}
+
+#[pymethods]
+impl Tenant {
+    fn close(&self) -> PyResult<()> {
+        self.grant.get()?.lock().take();
+        Ok(())
+    }
+}
+
 /// A folder in scratch that lasts as long as this does.
 #[pyclass(frozen, module = "graphspool._core")]
 pub struct Folder(Local<Entry>);
@@ -117,7 +144,7 @@ pub struct Held {
 
 #[pyclass(frozen, module = "graphspool._core")]
 pub struct Graph {
-    pub inner: Local<Arc<sample::Graph>>,
+    pub inner: Local<Arc<topology::Graph>>,
     #[pyo3(get)]
     pub engine: Py<Engine>,
 }
@@ -127,7 +154,7 @@ impl Graph {
     #[new]
     fn new(engine: Py<Engine>, path: PathBuf) -> PyResult<Self> {
         let graph =
-            sample::Graph::open(&path, engine.get().inner()?.scratch.clone()).map_err(raise)?;
+            topology::Graph::open(&path, engine.get().inner()?.scratch.clone()).map_err(raise)?;
         Ok(Self { inner: Local::new(Arc::new(graph)), engine })
     }
 
@@ -174,7 +201,8 @@ impl Graph {
         rows: PyReadonlyArray1<i64>,
     ) -> PyResult<Bound<'py, PyArray1<u32>>> {
         let (graph, rows) = (self.inner.get()?, bytemuck::cast_slice(rows.as_slice()?));
-        let read = |reader: &mut Reader| sample::Ends::read_once(reader, graph, relation, rows);
+        let read =
+            |reader: &mut RowReader| topology::Ends::read_once(reader, graph, relation, rows);
         Ok(PyArray1::from_vec(
             py,
             self.engine.get().readers()?.with(py, false, read)?.into_flattened(),

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use graphspool::build::{EdgeFilter, HeldOut, Visible};
-use graphspool::sample::Match;
+use graphspool::topology::{EdgeFilter, HeldOut, Match, Visible};
 use pyo3::prelude::*;
 use serde::Deserialize;
 

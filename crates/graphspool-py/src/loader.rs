@@ -6,8 +6,11 @@ use std::sync::Arc;
 use graphspool::base::progress::{Monitor, TICK};
 use graphspool::base::sync::Mutex;
 use graphspool::io::{Io, Reader};
-use graphspool::loader::{self, DeviceTier, Engine, Next, Pass, Plan, Replay, Tiered};
-use graphspool::sample::{Lookup, Space, Subgraphs};
+use graphspool::loader::{self, Asked, DeviceRows, Engine, Replay, WithDeviceRows};
+use graphspool::pipeline::{self, Next};
+use graphspool::plan::{self, Pass};
+use graphspool::rows::Space;
+use graphspool::sample::{Lookup, Subgraphs};
 use graphspool::spool;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
@@ -26,8 +29,8 @@ type Field<'py> = (String, String, Vec<u64>, Bound<'py, PyArray1<u8>>);
 
 #[derive(Clone, Copy, Deserialize)]
 struct Hints {
-    plan: Option<Plan>,
-    epochs: Option<u64>,
+    #[serde(flatten)]
+    run: plan::Hints,
     #[serde(default)]
     tier_bytes: u64,
 }
@@ -53,21 +56,21 @@ enum Kind {
 }
 
 #[pyclass(frozen, module = "graphspool._core")]
-pub struct Loader(Local<Kind>, Local<Arc<Vec<DeviceTier>>>);
+pub struct Loader(Local<Kind>, Local<Arc<Vec<DeviceRows>>>);
 
 impl Loader {
     fn fetching(
         io: &Io,
         engine: Arc<Engine>,
         (mut source, mut fields): (Arc<dyn Subgraphs>, Vec<Lookup>),
-        Hints { plan, epochs, tier_bytes }: Hints,
+        Hints { run, tier_bytes }: Hints,
     ) -> graphspool::Result<Self> {
         let mut tiers = Arc::default();
         if tier_bytes > 0 {
-            let tiered = Tiered::new(io, &engine, (source, &mut fields), tier_bytes)?;
-            (tiers, source) = (tiered.tiers.clone(), Arc::new(tiered));
+            let tiered = WithDeviceRows::new(io, &engine, (source, &mut fields), tier_bytes)?;
+            (tiers, source) = (tiered.device_rows.clone(), Arc::new(tiered));
         }
-        let loader = loader::Loader::new(io, engine, (source, fields), (plan, epochs))?;
+        let loader = loader::Loader::new(io, engine, source, fields, run)?;
         Ok(Self(Local::new(Kind::Live(loader)), Local::new(tiers)))
     }
 
@@ -101,9 +104,11 @@ impl Loader {
         let tables = tables.iter().map(|table| table.inner()).collect::<PyResult<_>>()?;
         let (engine, store) = (graph.engine.get().inner()?.clone(), graph.inner.get()?.clone());
         run(py, &graph.engine.get().io()?, |io| {
-            engine.with_sampler(io, &store, (request, tables, &fields), |sampler| {
-                Self::fetching(io, engine.clone(), (sampler, fields.clone()), hints)
-            })
+            engine.with_sampler(
+                io,
+                Asked { graph: &store, request, tables, lookups: &fields },
+                |sampler| Self::fetching(io, engine.clone(), (sampler, fields.clone()), hints),
+            )
         })
     }
 
@@ -129,8 +134,8 @@ impl Loader {
     fn replaying(py: Python<'_>, spool: &Spool, tier_bytes: u64) -> PyResult<Self> {
         let (engine, inner) = (spool.engine.get().inner()?.clone(), spool.inner.get()?.clone());
         let io = spool.engine.get().io()?;
-        let replay = py.detach(|| Replay::new(&io, engine, inner, tier_bytes)).map_err(raise)?;
-        let tiers = replay.tiers.clone();
+        let replay = run(py, &io, |io| Replay::new(io, engine, inner, tier_bytes))?;
+        let tiers = replay.device_rows().clone();
         Ok(Self(Local::new(Kind::Replay(replay)), Local::new(tiers)))
     }
 
@@ -173,7 +178,7 @@ impl Loader {
 
     fn explain(&self, py: Python<'_>, which: PassArgs) -> PyResult<String> {
         let (loader, pass) = (self.live()?, pass(which)?);
-        to_json(&run(py, loader.io(), |io| loader.explain(io, &pass))?)
+        to_json(&run(py, loader.io(), |io| loader.explain(io, pass))?)
     }
 
     fn spool(&self, py: Python<'_>, passes: Vec<PassArgs>, options: &str) -> PyResult<()> {
@@ -185,7 +190,7 @@ impl Loader {
 
 #[pyclass(frozen, module = "graphspool._core")]
 pub struct Epoch {
-    inner: Local<Mutex<Option<loader::Epoch>>>,
+    inner: Local<Mutex<Option<pipeline::Epoch>>>,
     monitor: Monitor,
 }
 

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use graphspool::base::error::Kind;
 use graphspool::base::sync::Mutex;
-use graphspool::io::{Disk, Io, Reader};
+use graphspool::io::{Io, Reader};
+use graphspool::loader;
 use graphspool::memory::Bytes;
-use graphspool::rows;
+use graphspool::rows::{self, FileRows, RowReader};
 use graphspool::store::Dtype;
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
@@ -26,33 +27,35 @@ const IDLE_READERS: usize = 2;
 
 /// Readers that are kept between calls, since a ring takes longer to make than a row to read.
 pub struct Readers {
-    disk: Arc<dyn Disk>,
-    idle: Mutex<Vec<Reader>>,
+    engine: Arc<loader::Engine>,
+    idle: Mutex<Vec<RowReader>>,
 }
 
 impl Readers {
-    pub fn new(disk: Arc<dyn Disk>) -> Arc<Self> {
-        Arc::new(Self { disk, idle: Mutex::default() })
+    pub fn new(engine: Arc<loader::Engine>) -> Arc<Self> {
+        Arc::new(Self { engine, idle: Mutex::default() })
     }
 
     pub fn with<T: Send>(
         &self,
         py: Python<'_>,
         inline: bool,
-        mut work: impl FnMut(&mut Reader) -> graphspool::Result<T> + Send,
+        mut work: impl FnMut(&mut RowReader) -> graphspool::Result<T> + Send,
     ) -> PyResult<T> {
         let mut work = |io: &Io| {
             let idle = self.idle.lock().pop();
-            let mut reader = idle.unwrap_or_else(|| Reader::new(io, Reader::ARENA_BYTES / 2));
+            let mut reader = idle.unwrap_or_else(|| RowReader::new(io, Reader::ARENA_BYTES / 2));
             reader.serve(io);
+            reader.residency = self.engine.residency();
             let result = work(&mut reader);
+            reader.residency = Arc::default();
             let mut idle = self.idle.lock();
             if idle.len() < IDLE_READERS {
                 idle.push(reader);
             }
             result
         };
-        let io = Io::new(self.disk.clone());
+        let io = Io::new(self.engine.disk.clone());
         if inline {
             let brief =
                 Io { monitor: io.monitor.until(Instant::now() + INLINE_TIME), ..io.clone() };
@@ -107,7 +110,12 @@ impl Table {
         watched: bool,
     ) -> PyResult<Self> {
         let (io, dtype) = (engine.io()?, dtype_named(dtype)?);
-        let table = rows::Table::in_file(&io, (&path, offset), dtype, shape, watched);
+        let table = rows::Table::in_file(
+            &io,
+            FileRows { path: &path, offset, is_watched: watched },
+            dtype,
+            shape,
+        );
         Self::new(table.map_err(raise)?.into(), engine)
     }
 
@@ -120,7 +128,15 @@ impl Table {
         let ((table, readers), out) = (self.0.get()?, out.as_slice_mut()?);
         let rows: &[u64] = bytemuck::cast_slice(rows.as_slice()?);
         let inline = rows.len() <= INLINE_ROWS && out.len() <= INLINE_BYTES;
-        readers.with(py, inline, |reader| table.read_into(reader, rows, out))
+        readers.with(py, inline, |reader| {
+            let (placed, held) = (reader.residency.of(table), table.held_rows());
+            table.read_beside(
+                if placed.set.count > held.set.count { &placed } else { &held },
+                reader,
+                rows,
+                out,
+            )
+        })
     }
 
     fn read_range(

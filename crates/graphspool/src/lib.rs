@@ -11,17 +11,27 @@ pub mod io;
 
 pub mod memory;
 
+pub mod budget;
+
 pub mod store;
 
 pub mod scratch;
 
 pub mod rows;
 
+pub mod topology;
+
 pub mod build;
 
 pub mod sample;
 
 pub mod spool;
+
+pub mod plan;
+
+pub mod window;
+
+pub mod pipeline;
 
 pub mod loader;
 

@@ -72,11 +72,6 @@ impl Error {
         Self { errno: cause.raw_os_error(), ..Self::new(kind, message) }
     }
 
-    /// Whether it is a failure of scratch, which the work can do without.
-    pub fn is_of_scratch(&self) -> bool {
-        !self.is_in_source && [Kind::Io, Kind::Missing, Kind::Damaged].contains(&self.kind)
-    }
-
     /// For a temporary file.
     pub fn garbled(path: &Path) -> Self {
         let cause =

@@ -24,6 +24,8 @@ pub struct Monitor {
 struct Board {
     tasks: Mutex<Vec<Arc<Counter>>>,
     notices: Mutex<Vec<String>>,
+    /// Work in the background, which is shown to whoever waits.
+    behind: Option<Monitor>,
 }
 
 struct Counter {
@@ -53,6 +55,14 @@ pub struct Report {
 }
 
 impl Monitor {
+    /// A new monitor that also shows the tasks and passes on the warnings of `behind`.
+    pub fn in_front_of(behind: &Self) -> Self {
+        Self {
+            board: Board { behind: Some(behind.clone()), ..Board::default() }.into(),
+            ..Self::default()
+        }
+    }
+
     /// A monitor that reports to the same place and is cancelled separately.
     pub fn branch(&self) -> Self {
         Self { board: self.board.clone(), ..Self::default() }
@@ -93,13 +103,14 @@ impl Monitor {
     pub fn report(&self) -> Option<Report> {
         let tasks = self.board.tasks.lock();
         let stalled = tasks.iter().find(|task| task.has_stalled());
-        stalled.or(tasks.iter().find(|task| !task.is_watch)).map(|task| Report {
+        let own = stalled.or(tasks.iter().find(|task| !task.is_watch)).map(|task| Report {
             label: format!("{}{}", if task.is_watch { "stalled: " } else { "" }, task.label),
             unit: task.unit,
             done: task.done.load(Relaxed),
             total: task.total,
             seconds: task.started.elapsed().as_secs_f64(),
-        })
+        });
+        own.or_else(|| self.board.behind.as_ref()?.report())
     }
 
     pub fn warn(&self, message: String) {
@@ -115,7 +126,8 @@ impl Monitor {
                 self.warn(format!("{} has stalled. Still waiting; check the disk.", task.label));
             }
         }
-        std::mem::take(&mut self.board.notices.lock())
+        let behind = self.board.behind.iter().flat_map(Self::take_warnings);
+        behind.chain(std::mem::take(&mut *self.board.notices.lock())).collect()
     }
 }
 

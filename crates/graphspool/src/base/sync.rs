@@ -27,6 +27,24 @@ impl<T> Mutex<T> {
     }
 }
 
+/// A condition variable whose waits end after a while, so that they can look for a cancellation.
+#[derive(Default)]
+pub struct Signal(sync::Condvar);
+
+impl Signal {
+    pub fn wait<'a, T>(
+        &self,
+        guard: MutexGuard<'a, T>,
+        most: std::time::Duration,
+    ) -> MutexGuard<'a, T> {
+        self.0.wait_timeout(guard, most).unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    pub fn notify(&self) {
+        self.0.notify_all();
+    }
+}
+
 impl<T> From<T> for Mutex<T> {
     fn from(value: T) -> Self {
         Self::new(value)

@@ -6,7 +6,6 @@ mod ids;
 mod input;
 mod tape;
 mod upgrade;
-mod visible;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -17,7 +16,6 @@ pub use derive::derive;
 pub use ids::{IdMapper, Role};
 pub use input::{CopySpan, Input, Location};
 pub use upgrade::upgrade;
-pub use visible::{EdgeFilter, HeldOut, Visible};
 
 use crate::Result;
 use crate::base::error::{fail, show_bytes};

@@ -107,6 +107,7 @@ pub struct OutputFile {
     handles: Arc<Handles>,
     /// The bytes given to `write_behind`, and its threads once those are many.
     behind: Mutex<(u64, Option<Behind>)>,
+    stays_cached: bool,
 }
 
 pub(super) struct Handles {
@@ -166,6 +167,18 @@ impl OutputFile {
         Self::open(io, path, true)
     }
 
+    /// A file of `bytes` that is to be mapped. It is written through the page cache and stays
+    /// there, so that it need not be read back.
+    pub fn create_cached(io: &Io, path: &Path, bytes: u64) -> Result<Self> {
+        let mut file = Self::create(io, path)?;
+        (Arc::get_mut(&mut file.handles).expect("not shared yet").direct, file.stays_cached) =
+            (None, true);
+        file.reserve(bytes)?;
+        file.truncate(bytes)?;
+        super::map::cache_in_huge_pages(io, path, bytes)?;
+        Ok(file)
+    }
+
     /// Opens or creates the file, keeping what an interrupted run wrote.
     pub fn resume(io: &Io, path: &Path) -> Result<Self> {
         Self::open(io, path, false)
@@ -178,7 +191,7 @@ impl OutputFile {
         let cached = cached.map_err(|e| Error::io(path, "create it", e))?;
         let direct = io.disk.direct().then(|| with_direct(&options, path)).flatten();
         let handles = Arc::new(Handles { io: io.clone(), path: path.into(), cached, direct });
-        Ok(Self { handles, behind: Mutex::default() })
+        Ok(Self { handles, behind: Mutex::default(), stays_cached: false })
     }
 
     /// Claims the space now, so that a full disk shows at once and the file stays in one piece.
@@ -205,7 +218,8 @@ impl OutputFile {
     pub fn write_behind(&self, bytes: &[u8], offset: u64) -> Result<()> {
         let (total, threads) = &mut *self.behind.lock();
         *total += bytes.len() as u64;
-        if threads.is_none() && *total > BEHIND_FROM_BYTES {
+        // A write to the cache is one copy, and so is handing it to a thread.
+        if threads.is_none() && *total > BEHIND_FROM_BYTES && !self.stays_cached {
             *threads = Behind::new(&self.handles);
         }
         threads.as_mut().map_or_else(|| self.write(bytes, offset), |of| of.write(bytes, offset))
@@ -221,7 +235,9 @@ impl OutputFile {
         let _watch = io.monitor.watch(format!("the sync of {}", path.display()));
         io.disk.sync(cached).map_err(|e| Error::io(path, "sync it", e))?;
         // Small cached pages would keep the file from being mapped in huge ones.
-        let _ = rustix::fs::fadvise(cached, 0, None, Advice::DontNeed);
+        if !self.stays_cached {
+            let _ = rustix::fs::fadvise(cached, 0, None, Advice::DontNeed);
+        }
         Stamp::of(cached, path)
     }
 

@@ -2,12 +2,27 @@
 
 use std::ops::Range;
 
-use memmap2::{Advice, Mmap, UncheckedAdvice};
+use memmap2::{Advice, Mmap, MmapOptions, UncheckedAdvice};
 use rustix::io::Errno;
 
-use super::DataFile;
 use super::bus_errors::Guard;
+use super::{DataFile, Io};
 use crate::{Error, Result};
+
+/// Gives a new, empty file its pages in the cache. Writes would make small ones, and a mapping of
+/// those is slower. Nothing is read, since the file has no data yet.
+pub(super) fn cache_in_huge_pages(io: &Io, path: &std::path::Path, bytes: u64) -> Result<()> {
+    const STEP_BYTES: usize = 16 << 20;
+    let Ok(file) = std::fs::File::open(path) else { return Ok(()) };
+    for offset in (0..bytes / STEP_BYTES as u64).map(|step| step * STEP_BYTES as u64) {
+        io.monitor.check()?;
+        // SAFETY: the mapping is never read.
+        if let Ok(map) = unsafe { MmapOptions::new().offset(offset).len(STEP_BYTES).map(&file) } {
+            let _ = map.advise(Advice::HugePage).and_then(|()| map.advise(Advice::PopulateRead));
+        }
+    }
+    Ok(())
+}
 
 pub struct Mapping {
     guard: Guard,
@@ -52,6 +67,12 @@ impl Mapping {
         // SAFETY: the range is mapped, and `present` has a byte for each of its pages.
         unsafe { libc::mincore(self.map.as_ptr().cast_mut().cast(), bytes, present.as_mut_ptr()) };
         page * present.iter().filter(|&&state| state & 1 == 0).count()
+    }
+
+    /// Leaves its pages to the cache, as they are.
+    pub fn unmap_pages(&self) {
+        // SAFETY: the mapping is shared and read-only, so its contents do not change.
+        let _ = unsafe { self.map.unchecked_advise(UncheckedAdvice::DontNeed) };
     }
 
     /// Stops holding the pages from `offset` on. They are read again if touched.

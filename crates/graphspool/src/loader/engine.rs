@@ -1,29 +1,34 @@
-//! What the loaders of one graph share: a budget, a disk, scratch and buffers.
+//! What the loaders and jobs of one graph share: a budget, a disk, scratch and buffers.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use rustc_hash::FxHashSet;
+use serde::Deserialize;
 
-use super::pressure::Pressure;
-use super::residency::Residency;
+use super::ledger::{Ledger, Refusal, Registered};
+use super::targets::Targets;
+use super::tenant::{Departures, Flight, Job};
 use crate::Result;
-use crate::base::error::Kind;
-use crate::base::sync::Mutex;
-use crate::io::folder::{self, Volume};
-use crate::io::{
-    Backend, DataFile, Disk, Io, Rates, SlowDisk, Speed, SystemDisk, measure_reads, measure_writes,
-};
+use crate::base::error::{fail, show_bytes};
+use crate::base::progress::{Monitor, TICK};
+use crate::base::sync::{Mutex, MutexGuard, Signal};
+use crate::budget::{Allowance, Grant, Need, Sizes};
+use crate::io::folder::Volume;
+use crate::io::{Backend, Disk, Io, SlowDisk, Speed, SystemDisk};
 use crate::memory::{Pool, Room, budget_bytes};
-use crate::rows::Table;
+use crate::pipeline::Stages;
+use crate::plan::{Demand, Probes, Stats};
+use crate::rows::Residency;
 use crate::scratch::Scratch;
-use crate::store::fingerprint;
+use crate::window::Windows;
 
-const PROBE_LIFE: Duration = Duration::from_secs(24 * 3600);
-/// A smaller file may sit in the drive's own cache, so it is measured briefly and apart.
-const LARGE_FILE_BYTES: u64 = 256 << 20;
+/// After this long without a tenant, other file traffic may have evicted what was resident.
+const IDLE: Duration = Duration::from_secs(5);
+/// A batch that passes a tiny budget by no more than this is lost among the interpreter's objects.
+const TOLERANCE_BYTES: u64 = 1 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -48,14 +53,36 @@ pub struct Engine {
     pub memory_bytes: u64,
     pub(super) options: Options,
     pub(super) pool: Pool,
-    pub(super) residency: Mutex<Residency>,
-    pub(super) pressure: Mutex<Pressure>,
+    pub(super) probes: Arc<Probes>,
+    pub(super) windows: Arc<Windows>,
+    pub(super) ledger: Mutex<Ledger>,
+    /// Goes with the ledger, whenever the filler turns to something else.
+    pub(super) progressed: Signal,
+    /// Where the filler reports.
+    pub(super) background: Monitor,
+    departures: Arc<Departures>,
+    residency: Mutex<Arc<Residency>>,
+    cores: usize,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct ScratchRates {
-    pub reads: Rates,
-    pub written_bytes_per_s: f64,
+/// Refuses a budget below `topology_bytes` and `flight_bytes` together.
+pub(super) fn check_budget(
+    memory_bytes: u64,
+    topology_bytes: u64,
+    flight_bytes: u64,
+) -> Result<()> {
+    if topology_bytes + flight_bytes > memory_bytes {
+        fail!(
+            Budget,
+            "a memory budget of {} is too small: the topology takes {}, and batches in flight {}. \
+             Give at least {}, or lower the batch size or the fan-out.",
+            show_bytes(memory_bytes),
+            show_bytes(topology_bytes),
+            show_bytes(flight_bytes),
+            show_bytes(topology_bytes + flight_bytes)
+        );
+    }
+    Ok(())
 }
 
 impl Engine {
@@ -64,70 +91,206 @@ impl Engine {
         if let Some(speed) = options.slow_disk.clone() {
             disk = Arc::new(SlowDisk::new(disk, speed));
         }
+        let scratch = Scratch::new(&options.scratch, options.scratch_bytes);
+        let (pool, windows, progressed, background, departures, residency) = Default::default();
         Self {
             disk,
-            scratch: Scratch::new(&options.scratch, options.scratch_bytes),
+            probes: Probes::new(scratch.clone(), options.io).into(),
+            scratch,
             memory_bytes: budget_bytes(options.memory_bytes),
             options,
-            pool: Pool::default(),
-            residency: Mutex::default(),
-            pressure: Mutex::default(),
+            pool,
+            windows,
+            ledger: Ledger { ranks: 1, ..Ledger::default() }.into(),
+            progressed,
+            background,
+            departures,
+            residency,
+            cores: std::thread::available_parallelism().map_or(1, usize::from),
         }
+    }
+
+    /// With a monitor of its own, for one call or one loader.
+    pub fn io(&self) -> Io {
+        Io { disk: self.disk.clone(), monitor: Monitor::in_front_of(&self.background) }
     }
 
     /// The threads of one rank, among `ranks` on this host.
     pub fn threads(&self, ranks: u64) -> usize {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        self.options.threads.unwrap_or_else(|| cores() / ranks as usize).max(1)
+        self.options.threads.unwrap_or(self.cores / ranks as usize).max(1)
     }
 
     pub(super) fn room(&self) -> Room {
         Room::under(self.options.system_root.as_deref().unwrap_or(Path::new("/")))
     }
 
-    /// How fast the disk under `table`, which has a file, reads.
-    pub(super) fn rates(&self, io: &Io, table: &Table) -> Result<Rates> {
-        let file = table.file().expect("only files are cold");
-        let large = table.bytes() >= LARGE_FILE_BYTES;
-        let time = Duration::from_millis(if large { 200 } else { 20 });
-        let backend = (self.options.io as u8, large);
-        self.remember(io, file.path(), &backend, || measure_reads(io, &file.open()?, time))
+    pub(super) fn hot_fraction(&self) -> f64 {
+        self.options.hot_fraction.unwrap_or(1.0)
     }
 
-    pub(super) fn scratch_rates(&self, io: &Io) -> Result<ScratchRates> {
-        self.remember(io, self.scratch.root(), &"scratch", || {
-            let (temporary, time) = (self.scratch.temporary(io)?, Duration::from_millis(100));
-            let (path, most) = (temporary.path().join("probe"), self.scratch.limit_bytes()? / 4);
-            let written_bytes_per_s = measure_writes(io, &path, time, most.min(64 << 20))?;
-            let reads = measure_reads(io, &DataFile::open(&*io.disk, &path)?, time / 2)?;
-            Ok(ScratchRates { reads, written_bytes_per_s })
-        })
+    pub(super) fn wanted(&self, sizes: Sizes, spare_bytes: u64, ranks: u64) -> Allowance {
+        Allowance::wanted(sizes, spare_bytes / ranks, self.threads(ranks))
     }
 
-    /// A measurement of the disk under `path`. Ranks that share it plan alike.
-    fn remember<T: Serialize + DeserializeOwned>(
+    /// What is in memory just now.
+    pub fn residency(&self) -> Arc<Residency> {
+        self.residency.lock().clone()
+    }
+
+    pub(super) fn publish(&self, residency: Residency) {
+        let mut present = self.residency.lock();
+        if !present.is_same(&residency) {
+            *present = Arc::new(residency);
+        }
+    }
+
+    pub(super) fn stages(&self, io: &Io, flight: &Flight, stats: &Arc<Mutex<Stats>>) -> Stages {
+        Stages {
+            io: io.branch(),
+            pool: self.pool.clone(),
+            admission: flight.admission.clone(),
+            allowance: *flight.allowance.lock(),
+            threads: self.threads(flight.ranks),
+            stats: stats.clone(),
+        }
+    }
+
+    /// Refuses a loader that does not fit, with a margin, beside the topology of the others.
+    pub(super) fn register(&self, io: &Io, demand: &Arc<Demand>, margin_bytes: u64) -> Result<()> {
+        let mut ledger = self.ledger.lock();
+        let all = ledger.loaders.iter().map(|of| &*of.demand).chain([&**demand]);
+        let flight_bytes = demand.sizes.least_bytes() + margin_bytes;
+        check_budget(self.memory_bytes, Demand::topology_bytes(all), flight_bytes)?;
+        ledger.loaders.push(Registered { demand: demand.clone(), has_run: false });
+        ledger.rearrange(self, io);
+        Ok(())
+    }
+
+    /// Gives back what only this loader had use for, and stops the filler's work on that.
+    pub(super) fn retire(&self, io: &Io, demand: &Arc<Demand>) {
+        let mut ledger = self.ledger.lock();
+        ledger.loaders.retain(|loader| !Arc::ptr_eq(&loader.demand, demand));
+        ledger.callers.retain(|flight| !Arc::ptr_eq(&flight.demand, demand));
+        loop {
+            let read: FxHashSet<_> =
+                ledger.loaders.iter().flat_map(|of| of.demand.tables()).map(|of| of.id).collect();
+            let is_unwanted =
+                |tables: &[_]| read.is_empty() || tables.iter().any(|id| !read.contains(id));
+            let Some(running) = ledger.running.as_ref().filter(|of| is_unwanted(&of.tables)) else {
+                break;
+            };
+            running.monitor.cancel();
+            ledger = self.progressed.wait(ledger, TICK);
+        }
+        ledger.rearrange(self, io);
+    }
+
+    /// Locks the ledger once there is room for `bytes` more. Jobs end by themselves, so a tenant
+    /// that `waits` does so for those. Passes may never end, and are not waited for.
+    fn make_room(&self, io: &Io, bytes: u64, waits: bool) -> Result<MutexGuard<'_, Ledger>> {
+        loop {
+            let ledger = self.ledger.lock();
+            let flight_bytes =
+                bytes + ledger.flights().iter().map(|of| of.least_bytes()).sum::<u64>();
+            let callers: u64 = ledger.callers.iter().map(|of| of.least_bytes()).sum();
+            let topology_bytes = ledger.topology_bytes();
+            check_budget(self.memory_bytes, topology_bytes, flight_bytes - callers)?;
+            let jobs: u64 = ledger.jobs().iter().map(|job| job.need.lock().least_bytes).sum();
+            if !waits
+                || jobs == 0
+                || topology_bytes + flight_bytes - callers + jobs <= self.memory_bytes
+            {
+                return Ok(ledger);
+            }
+            drop(ledger);
+            let _task = io.monitor.task("waiting for another job's memory", 0, "");
+            io.monitor.check()?;
+            std::thread::sleep(TICK / 10);
+        }
+    }
+
+    /// A share of the budget for a job that is not a pass. See `make_room` for `waits`.
+    pub fn grant(&self, io: &Io, need: Need, waits: bool) -> Result<Grant> {
+        let mut ledger = self.make_room(io, need.least_bytes, waits)?;
+        let job = Arc::new(Job { need: need.into(), departures: self.departures.clone() });
+        ledger.callers.clear();
+        ledger.jobs.push(Arc::downgrade(&job));
+        ledger.rearrange(self, io);
+        let bytes = job.need.lock().least_bytes;
+        Ok(Grant { bytes, tenant: Box::new(job) })
+    }
+
+    /// Makes room for batches of `sizes` on each of `ranks` processes. The tenant of calls stays
+    /// after its last user, until another tenant comes.
+    pub(super) fn admit(
         &self,
         io: &Io,
-        path: &Path,
-        what: &impl std::hash::Hash,
-        measure: impl Fn() -> Result<T>,
-    ) -> Result<T> {
-        let key = fingerprint(&(Volume::of(path)?.device, io.disk.label(path), what));
-        let fresh = |(at, value): (SystemTime, T), _| {
-            Ok(at.elapsed().is_ok_and(|age| age < PROBE_LIFE).then_some(value))
-        };
-        match self
-            .scratch
-            .obtain(io, ("probe", &key), 0, fresh, |_| Ok((SystemTime::now(), measure()?)))
-        {
-            Err(e) if e.kind != Kind::Cancelled => measure(),
-            result => result,
+        demand: &Arc<Demand>,
+        (sizes, ranks): (Sizes, u64),
+        is_for_calls: bool,
+    ) -> Result<(Arc<Flight>, Targets)> {
+        // A file that has changed stops only the loaders that read it.
+        demand.columns.iter().try_for_each(|column| column.table.check_unchanged(io))?;
+        let flight = Arc::new(Flight::new(demand, sizes, ranks, &self.departures));
+        let mut ledger = self.make_room(io, flight.least_bytes(), true)?;
+        let was_idle = ledger.flights().is_empty()
+            && self.departures.latest.lock().is_some_and(|at| at.elapsed() > IDLE);
+        if is_for_calls {
+            ledger.callers.push(flight.clone())
+        } else {
+            ledger.callers.clear()
         }
+        ledger.flights.push(Arc::downgrade(&flight));
+        ledger.ranks = ledger.ranks.max(ranks);
+        ledger.refused.retain(|_, refusal| *refusal == Refusal::Scratch);
+        ledger.loaders.iter_mut().for_each(|of| of.has_run |= Arc::ptr_eq(&of.demand, demand));
+        if was_idle {
+            ledger.mapped().iter().for_each(|resident| resident.assume_evicted());
+        }
+        ledger.pressure.review(self);
+        let targets = ledger.rearrange(self, io);
+        Ok((flight, targets))
+    }
+
+    /// Makes room for a batch that has been sampled, if it is larger than any before it. Hot rows
+    /// are given up for it, and where that is not enough it is refused.
+    pub(super) fn hold_batch(&self, io: &Io, flight: &Flight, batch: &Sizes) -> Result<()> {
+        if flight.sizes.lock().holds(batch) {
+            return Ok(());
+        }
+        let (mut ledger, own) = (self.ledger.lock(), flight.least_bytes());
+        let (topology_bytes, sizes) = (ledger.topology_bytes(), *flight.sizes.lock());
+        let others = ledger.flights().iter().map(|of| of.least_bytes()).sum::<u64>() - own;
+        let flight_bytes = |sizes: &Sizes| others + flight.ranks * sizes.least_bytes();
+        let (roomy, exact) = (sizes.covering(batch, 16), sizes.covering(batch, u64::MAX));
+        let fits = |sizes: &Sizes, more: u64| {
+            topology_bytes + flight_bytes(sizes) <= self.memory_bytes + more
+        };
+        if !fits(&exact, TOLERANCE_BYTES) {
+            check_budget(self.memory_bytes, topology_bytes, flight_bytes(&exact))?;
+        }
+        *flight.sizes.lock() = if fits(&roomy, 0) { roomy } else { exact };
+        ledger.rearrange(self, io);
+        Ok(())
+    }
+
+    /// Answers a tenant's departure, a shortage of memory or evictions. Each batch begins with it.
+    pub(super) fn watch(self: &Arc<Self>, io: &Io) -> Result<()> {
+        // Whoever holds the lock is arranging things already.
+        let Some(mut ledger) = self.ledger.try_lock() else { return Ok(()) };
+        let mut pressure = std::mem::take(&mut ledger.pressure);
+        let must_change = pressure.check(self, || ledger.mapped());
+        ledger.pressure = pressure;
+        if must_change | self.departures.is_unseen.swap(false, Relaxed) {
+            let targets = ledger.rearrange(self, io);
+            self.fill_behind(&mut ledger, &targets)?;
+        }
+        Ok(())
     }
 
     pub(super) fn warn_of_scratch_in_memory(&self, io: &Io) {
         let root = self.scratch.root();
-        if folder::Volume::of(root).is_ok_and(|volume| volume.is_memory) {
+        if Volume::of(root).is_ok_and(|volume| volume.is_memory) {
             io.monitor.warn(format!(
                 "{}: scratch is on tmpfs, where its files take memory outside the budget. Point \
                  scratch= at a local disk.",

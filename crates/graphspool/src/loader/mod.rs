@@ -1,28 +1,25 @@
-//! From a request to a stream of batches: the budget's split, the planner and the pipeline.
+//! Joins the modules above: one budget among a graph's tenants, and loaders that draw on it.
+//!
+//! Locks are taken in this order: a pass's jobs, its schedule, scratch's lock files (a hot file's
+//! before a window's), the ledger, and then any of the others, of which none is held with another.
 
-mod demand;
-mod draft;
+mod calls;
+mod device;
 mod engine;
+mod filler;
+mod ledger;
 mod live;
-mod pass;
-mod pipeline;
-mod planner;
 mod pressure;
 mod replay;
-mod residency;
-mod schedule;
-mod shares;
-mod spare;
-mod stats;
-mod tier;
+mod spooling;
+mod targets;
+mod tenant;
 mod topology;
-mod window;
+mod warm_up;
 
+pub use device::{DeviceRows, WithDeviceRows};
 pub use engine::{Engine, Options};
-pub use live::{Loader, SpoolOptions};
-pub use pass::Pass;
-pub use pipeline::{Epoch, Next};
-pub use planner::Plan;
+pub use live::Loader;
 pub use replay::Replay;
-pub use stats::Stats;
-pub use tier::{DeviceTier, Tiered};
+pub use spooling::SpoolOptions;
+pub use topology::Asked;

@@ -32,8 +32,6 @@ pub struct Pressure {
     limit: Option<u64>,
     told: Option<u64>,
     held: Held,
-    /// How often the limit has been lowered in mid-pass.
-    pub squeezes: u64,
     /// Whether `held` is yet to follow what `check` found. Arranging may be interrupted.
     is_pending: bool,
     /// Batches that began before a squeeze read back the rows that it gave up, and evict others.
@@ -64,7 +62,7 @@ impl Pressure {
         all - (all / 16).min(128 << 20)
     }
 
-    /// At the start of a pass the limit may rise as well as fall. Any change costs the windows.
+    /// At the start of a pass the limit may rise as well as fall.
     pub fn review(&mut self, engine: &Engine) {
         let (usable, limit) = (self.usable_bytes(engine, engine.room()), self.memory_bytes(engine));
         let is_cautious = self.relapsed.is_some_and(|at| at.elapsed() < CAUTION);
@@ -79,7 +77,7 @@ impl Pressure {
     /// was evicted from `mapped`. It is asked as each batch begins.
     pub fn check(&mut self, engine: &Engine, mapped: impl FnOnce() -> Vec<Arc<Resident>>) -> bool {
         if self.settling == 1 {
-            mapped().iter().for_each(|of| of.doubt());
+            mapped().iter().for_each(|of| of.assume_evicted());
             (self.settling, self.reloaded, self.is_pending) = (0, None, true);
             return true;
         }
@@ -96,7 +94,7 @@ impl Pressure {
             let evicted: u64 = mapped.iter().map(|of| of.evicted_bytes()).sum();
             reload = evicted > self.held.bytes / 64;
             if reload {
-                mapped.iter().for_each(|of| of.doubt());
+                mapped.iter().for_each(|of| of.assume_evicted());
                 let before = self.reloaded.replace(Instant::now());
                 if room.free_bytes < 2 * evicted && before.is_some_and(|at| at.elapsed() < RELAPSE)
                 {
@@ -108,7 +106,6 @@ impl Pressure {
         let is_short = usable < self.held.bytes.min(self.memory_bytes(engine));
         if is_short {
             self.limit = Some(limit_within(usable));
-            self.squeezes += 1;
             self.settling = self.held.batches;
         }
         self.is_pending |= is_short || reload;

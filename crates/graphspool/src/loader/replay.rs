@@ -3,58 +3,90 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::demand::{Depths, Sizes, spare_bytes};
-use super::draft::{Draft, Fetch, Pack};
-use super::pipeline::Job;
-use super::pressure::Held;
-use super::{DeviceTier, Engine, Epoch, Pass, Stats};
+use super::warm_up::WarmUp;
+use super::{DeviceRows, Engine};
 use crate::Result;
 use crate::base::sync::Mutex;
+use crate::budget::Sizes;
 use crate::io::Io;
-use crate::rows::{Place, Table, share_out};
+use crate::pipeline::{Draft, Epoch, Fetch, Job, Pack};
+use crate::plan::{Column, Demand, Pass, Stats};
+use crate::rows::{Located, Table};
 use crate::sample::{Ticket, Workspace};
-use crate::spool::{Column, Largest, Manifest, Spool};
+use crate::spool::{self, Largest, Spool};
 
 pub struct Replay {
-    hot: Arc<HotRows>,
+    shared: Arc<Shared>,
+    demand: Arc<Demand>,
     io: Io,
     stats: Arc<Mutex<Stats>>,
-    pub tiers: Arc<Vec<DeviceTier>>,
 }
 
-/// The spool's hot files, as far as they are resident.
-struct HotRows {
+struct Shared {
     engine: Arc<Engine>,
     spool: Arc<Spool>,
-    /// Its lock keeps two passes from placing them at once.
-    tables: Mutex<Vec<Arc<Table>>>,
+    /// The hot file of each column.
+    tables: Vec<Arc<Table>>,
+    device_rows: Arc<Vec<DeviceRows>>,
 }
 
-fn sizes(largest: Largest) -> Sizes {
-    let Largest { record_bytes, rows_bytes, pack_bytes } = largest;
+fn sizes(Largest { record_bytes, rows_bytes, pack_bytes }: Largest) -> Sizes {
+    let (structure, workspace) = (record_bytes, record_bytes / 2);
     Sizes {
-        structure: record_bytes,
-        workspace: record_bytes / 2,
+        structure,
+        workspace,
         rows: rows_bytes,
         cold: pack_bytes,
+        has_files: true,
         is_paged: false,
     }
 }
 
 impl Replay {
-    pub fn new(io: &Io, engine: Arc<Engine>, spool: Arc<Spool>, tier_bytes: u64) -> Result<Self> {
-        Self::share(&engine, spool.manifest.largest, 1)?;
-        let tiers = DeviceTier::of_spool(io, &spool, tier_bytes)?.into();
-        let hot = Arc::new(HotRows { engine, spool, tables: Mutex::default() });
-        Ok(Self { hot, io: io.branch(), stats: Arc::default(), tiers })
+    pub fn new(io: &Io, engine: Arc<Engine>, spool: Arc<Spool>, device_bytes: u64) -> Result<Self> {
+        let written = &spool.manifest.columns;
+        let tables = written
+            .iter()
+            .map(|of| spool.catalog.table(io, &of.hot))
+            .collect::<Result<Vec<_>>>()?;
+        let column = |(table, of): (&Arc<Table>, &spool::Column)| {
+            let reads =
+                of.tiers.iter().map(|tier| tier.rows as f64 * tier.score).sum::<f64>() as u64;
+            Column {
+                table: table.clone(),
+                space: None,
+                tiers: Some(of.tiers.clone()),
+                reads,
+                trial: vec![],
+            }
+        };
+        let demand = Arc::new(Demand {
+            source: spool.clone(),
+            lookups: Vec::new(),
+            columns: tables
+                .iter()
+                .zip(written)
+                .filter(|(table, _)| table.bytes() > 0)
+                .map(column)
+                .collect(),
+            trial_edges: Vec::new(),
+            sizes: sizes(spool.manifest.largest),
+            record_bytes: 0,
+            sample_s: 0.0,
+        });
+        let device_rows = DeviceRows::of_spool(io, &spool, device_bytes)?.into();
+        engine.register(io, &demand, demand.sizes.cold)?;
+        let shared = Arc::new(Shared { engine, spool, tables, device_rows });
+        Ok(Self { shared, demand, io: io.branch(), stats: Arc::default() })
     }
 
-    /// The pipeline for such batches on each of `ranks` processes, and the bytes left for hot rows.
-    pub(super) fn share(engine: &Engine, largest: Largest, ranks: u64) -> Result<(Depths, u64)> {
-        let sizes = sizes(largest);
-        let spare = spare_bytes(engine.memory_bytes, 0, ranks * sizes.least_bytes())?;
-        let depths = Depths::new(sizes, spare / ranks, engine.threads(ranks)).staging(sizes);
-        Ok((depths, engine.memory_bytes.saturating_sub(ranks * sizes.flight_bytes(&depths))))
+    /// The bytes of hot rows that a replay of such batches on each of `ranks` processes can hold.
+    pub(super) fn hot_room(engine: &Engine, largest: Largest, ranks: u64) -> u64 {
+        let (sizes, memory_bytes) = (sizes(largest), engine.memory_bytes);
+        let wanted =
+            engine.wanted(sizes, memory_bytes.saturating_sub(ranks * sizes.least_bytes()), ranks);
+        let room = memory_bytes.saturating_sub(ranks * sizes.flight_bytes(&wanted));
+        room - room / 64
     }
 
     pub fn io(&self) -> &Io {
@@ -65,136 +97,75 @@ impl Replay {
         self.stats.lock().clone()
     }
 
+    pub fn device_rows(&self) -> &Arc<Vec<DeviceRows>> {
+        &self.shared.device_rows
+    }
+
     pub fn start(&self, io: &Io, pass: Pass) -> Result<Epoch> {
-        let (started, hot, ranks) = (Instant::now(), self.hot.clone(), pass.shard.local_ranks);
-        let (engine, mut placed) = (&self.hot.engine, self.hot.tables.lock());
-        engine.pressure.lock().review(engine);
-        let depths = hot.arrange(io, &mut placed, ranks)?;
-        let tables = Arc::new((placed.clone(), self.tiers.clone()));
-        let mapped = placed.clone();
-        drop(placed);
+        let (started, shared, ranks) =
+            (Instant::now(), self.shared.clone(), pass.shard.local_ranks);
+        let engine = &self.shared.engine;
+        let (flight, targets) =
+            engine.admit(io, &self.demand, (self.demand.sizes, ranks), false)?;
+        WarmUp::begin(engine, io, (&flight, targets), || Ok(None))?;
         self.stats.lock().wait.prepare += started.elapsed().as_secs_f64();
-        let jobs = Arc::new(pass).tickets(hot.spool.manifest.batches).map(move |(_, ticket)| {
-            let (hot, tables) = (hot.clone(), tables.clone());
-            Box::new(move |space: &mut Workspace| {
-                hot.watch(space.reader.io(), ranks)?;
-                draft(&hot.spool, &tables, &ticket, space, &hot.engine.pool)
-            }) as Job
+        let (stages, tenant) =
+            (engine.stages(&self.io, &flight, &self.stats), Box::new(flight.clone()));
+        let jobs = Arc::new(pass).tickets(shared.spool.manifest.batches).map(move |(_, ticket)| {
+            let shared = shared.clone();
+            flight.check().map(|()| {
+                Box::new(move |space: &mut Workspace| shared.draft(&ticket, space)) as Job
+            })
         });
-        Epoch::start(
-            &self.io,
-            (depths, &engine.pool),
-            jobs,
-            self.stats.clone(),
-            Arc::new(()),
-            mapped,
-        )
+        Epoch::start(stages, jobs, tenant)
     }
 }
 
-impl HotRows {
-    /// The largest batch, its pipeline, and how many rows of each hot file fit beside that. Those
-    /// that do not are staged like a pack's, which leaves room for fewer still.
-    fn divide(&self, ranks: u64) -> Result<(Largest, Depths, Vec<u64>)> {
-        let (engine, Manifest { largest: written, columns, .. }) =
-            (&*self.engine, &self.spool.manifest);
-        let lost = engine.memory_bytes - engine.pressure.lock().memory_bytes(engine);
-        let width = |of: &Column| (of.hot.bytes() / of.hot.rows().max(1)) as usize;
-        let offers: Vec<_> = columns.iter().map(|of| (&of.tiers[..], width(of))).collect();
-        let share = |largest| {
-            let (depths, room) = Replay::share(engine, largest, ranks)?;
-            Ok::<_, crate::Error>((largest, depths, share_out(&offers, room.saturating_sub(lost))))
-        };
-        (0..8).try_fold(share(*written)?, |(largest, depths, counts), _| {
-            let mut bytes = written.pack_bytes as f64;
-            for (&(tiers, width), mut held) in offers.iter().zip(counts.iter().copied()) {
-                for tier in tiers {
-                    bytes += tier.rows.saturating_sub(held) as f64 * tier.score * width as f64;
-                    held = held.saturating_sub(tier.rows);
+impl Drop for Replay {
+    fn drop(&mut self) {
+        self.shared.engine.retire(&self.io, &self.demand);
+    }
+}
+
+impl Shared {
+    /// A slot counts through the hot file and on into the batch's pack, so it is located like a row.
+    fn draft(&self, ticket: &Ticket, space: &mut Workspace) -> Result<Draft> {
+        let (Self { engine, spool, .. }, io) = (self, space.reader.io().clone());
+        engine.watch(&io)?;
+        let (residency, pool) = (engine.residency(), &engine.pool);
+        let mut arrays = spool.record(ticket, &mut space.reader, pool)?;
+        let mut slots = arrays.split_off(spool.manifest.keys.len()).into_iter();
+        let mut fetches = Vec::new();
+        for (column, (table, of)) in self.tables.iter().zip(&spool.manifest.columns).enumerate() {
+            for (key, slots) in slots.by_ref().take(of.keys.len()).enumerate() {
+                let mut rows = slots.data.cast::<u64>();
+                if let Some(on_device) = self.device_rows.iter().find(|of| of.serves(&slots.key)) {
+                    arrays.extend(on_device.split(&slots.key, rows, pool)?);
+                    rows = arrays.last().expect("added above").data.cast();
                 }
-            }
-            let pack_bytes = written.rows_bytes.min(bytes as u64);
-            // A shortage is no reason to refuse what the budget itself allows.
-            share(Largest { pack_bytes, ..largest })
-                .or_else(|e| if lost > 0 { Ok((largest, depths, counts)) } else { Err(e) })
-        })
-    }
-
-    /// Maps as much of each hot file as the budget holds. The rest of it is read as cold rows are.
-    fn arrange(&self, io: &Io, tables: &mut Vec<Arc<Table>>, ranks: u64) -> Result<Depths> {
-        let (engine, Spool { catalog, manifest, .. }) = (&*self.engine, &*self.spool);
-        let (largest, depths, counts) = self.divide(ranks)?;
-        *tables =
-            manifest.columns.iter().map(|of| catalog.table(io, &of.hot)).collect::<Result<_>>()?;
-        for (table, count) in tables.iter().zip(counts).filter(|(table, _)| table.bytes() > 0) {
-            let share = engine.options.hot_fraction.unwrap_or(1.0);
-            let most = (table.rows() as f64 * share) as u64;
-            if count < most {
-                engine.pressure.lock().warn_if_short(engine, io);
-            }
-            let count = count.min(most);
-            let rows = table.map(io, &engine.scratch)?;
-            table.mapped().expect("mapped above").hold(io, count * table.row_bytes as u64)?;
-            table.set_place(Place::Hot { ranking: None, rows, count });
-            if count < table.rows() {
-                catalog.add_checksums(io, table)?;
+                let (hot, table, count) = (residency.of(table), table.clone(), rows.len());
+                let mut located = Located::new(rows, &hot.set, None, pool)?;
+                located.first_packed = located.cold.partition_point(|&row| row < table.rows());
+                if located.first_packed > 0 {
+                    spool.catalog.add_checksums(&io, &table)?;
+                }
+                let pack = spool.pack(&io, ticket, column, key)?.map(|(file, extent)| Pack {
+                    file,
+                    extent,
+                    window: None,
+                });
+                fetches.push(Fetch {
+                    key: slots.key,
+                    table,
+                    hot,
+                    rows: None,
+                    count,
+                    located,
+                    pack,
+                    staged: None,
+                });
             }
         }
-        let (pool_bytes, flight_bytes) =
-            (sizes(largest).buffer_bytes(&depths), sizes(largest).flight_bytes(&depths));
-        engine.pool.set_limit(pool_bytes);
-        let resident: u64 = tables.iter().map(|table| table.resident_bytes()).sum();
-        let (bytes, working_bytes) =
-            (resident + ranks * flight_bytes, ranks * (flight_bytes - pool_bytes));
-        engine.pressure.lock().arranged(Held {
-            bytes,
-            working_bytes,
-            ranks,
-            batches: depths.batches(),
-        });
-        Ok(depths)
+        Ok(Draft::new(arrays, fetches))
     }
-
-    fn watch(&self, io: &Io, ranks: u64) -> Result<()> {
-        let Some(mut tables) = self.tables.try_lock() else { return Ok(()) };
-        let mapped = || tables.iter().filter_map(|table| table.mapped()).collect();
-        let must_change = self.engine.pressure.lock().check(&self.engine, mapped);
-        if must_change { self.arrange(io, &mut tables, ranks).map(drop) } else { Ok(()) }
-    }
-}
-
-/// A slot counts through the hot file and on into the batch's pack, so it is located like a row.
-fn draft(
-    spool: &Spool,
-    (tables, tiers): &(Vec<Arc<Table>>, Arc<Vec<DeviceTier>>),
-    ticket: &Ticket,
-    space: &mut Workspace,
-    pool: &crate::memory::Pool,
-) -> Result<Draft> {
-    let mut arrays = spool.record(ticket, &mut space.reader, pool)?;
-    let mut slots = arrays.split_off(spool.manifest.keys.len()).into_iter();
-    let mut fetches = Vec::new();
-    for (column, (table, of)) in tables.iter().zip(&spool.manifest.columns).enumerate() {
-        for (key, slots) in slots.by_ref().take(of.keys.len()).enumerate() {
-            let mut rows = slots.data.cast::<u64>();
-            if let Some(tier) = tiers.iter().find(|tier| tier.serves(&slots.key)) {
-                arrays.extend(tier.split(&slots.key, rows, pool)?);
-                rows = arrays.last().expect("added above").data.cast();
-            }
-            let located = table.place().locate(rows, table.row_bytes, pool)?;
-            let pack = spool.pack(space.reader.io(), ticket, column, key)?;
-            let pack = pack.map_or(Pack::None, |(file, extent)| Pack::Spool(file, extent));
-            let (table, count) = (table.clone(), rows.len());
-            fetches.push(Fetch {
-                key: slots.key,
-                table,
-                rows: None,
-                count,
-                located,
-                pack,
-                staged: None,
-            });
-        }
-    }
-    Ok(Draft::new(arrays, fetches))
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub use crate::base::limits::{ProcessLimit, reserve};
 pub use machine::{Room, budget_bytes, machine_bytes, major_faults, thread_major_faults};
 pub use pool::{Buffer, Pool};
-pub use sorter::Sorter;
+pub use sorter::{Sorted, Sorter};
 
 /// Bytes that stay where they are: a mapping, a buffer, or the caller's array.
 #[derive(Clone)]
@@ -44,19 +44,20 @@ impl std::ops::Deref for Bytes {
     }
 }
 
-/// Bytes that are named before they exist, and are empty until then.
-#[derive(Default)]
-pub struct Later(std::sync::OnceLock<Bytes>);
-
-impl Later {
-    pub fn fill(&self, bytes: Bytes) {
-        self.0.get_or_init(|| bytes);
-    }
-}
-
-impl AsRef<[u8]> for Later {
-    fn as_ref(&self) -> &[u8] {
-        self.0.get().map_or(&[], |bytes| bytes)
+/// Hands the allocator's free memory back to the kernel, after a job that used much of it.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    {
+        // glibc trims no thread's heap at its top, where up to 64 MiB may be free. Claiming that,
+        // untouched, and keeping the last piece makes the rest a hole, which it does trim.
+        let claim = |_| {
+            let mut piece = Vec::<u8>::new();
+            let _ = piece.try_reserve_exact(120 << 10);
+            std::hint::black_box(piece)
+        };
+        let _top = (0..550).map(claim).collect::<Vec<_>>().pop();
+        // SAFETY: it only releases what is free.
+        unsafe { libc::malloc_trim(0) };
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use rayon::slice::ParallelSliceMut;
@@ -86,7 +87,8 @@ impl<T: Pod + Ord + Send> Sorter<T> {
         self.sort()?;
         if self.spill.is_none() {
             let file = OutputFile::create(&self.io, &self.path)?;
-            let stream = Stream::new(&file, Extent::default(), self.transfer_bytes())?;
+            let stream = Stream::new(&file, Extent::default(), self.transfer_bytes());
+            let stream = stream.inspect_err(|_| drop(folder::remove(&self.path)))?;
             self.spill = Some((file, stream));
         }
         let (file, stream) = self.spill.as_mut().expect("made above");
@@ -100,57 +102,100 @@ impl<T: Pod + Ord + Send> Sorter<T> {
 
     /// Gives `sink` all the records in order, some at a time. It may be given damaged ones before
     /// the error that says so.
-    pub fn finish(mut self, mut sink: impl FnMut(&[T]) -> Result<()>) -> Result<()> {
+    pub fn finish(self, mut sink: impl FnMut(&[T]) -> Result<()>) -> Result<()> {
+        let mut sorted = self.into_sorted()?;
+        loop {
+            match sorted.next_chunk()? {
+                [] => return Ok(()),
+                records => sink(records)?,
+            }
+        }
+    }
+
+    pub fn into_sorted(mut self) -> Result<Sorted<T>> {
         if self.runs.is_empty() {
             self.sort()?;
-            return self.records.chunks(OUTPUT_RECORDS).try_for_each(sink);
+            return Ok(Sorted { sorter: self, given: 0, merge: None });
         }
         self.spill_run()?;
         (self.records, self.spill) = (Vec::new(), None);
-        let file = DataFile::open(&*self.io.disk, &self.path)?;
-        let mut reader = Reader::new(&self.io, self.transfer_bytes());
         // A third for the runs, a third for what is being merged, and a third for merging it.
         let share = (self.run_records / 3 / self.runs.len()).clamp(16, 1 << 19);
-        let mut refill = |run: &mut Run<T>| {
-            let left = (run.rest.end - run.rest.start) as usize / size_of::<T>();
-            let more = left.min(share).saturating_sub(run.records.len());
+        reserve(&mut self.records, share * self.runs.len(), "sorting")?;
+        let start = |(rest, sum)| Run { rest, records: Vec::new(), next: 0, sums: [0, sum] };
+        let merge = Merge {
+            file: DataFile::open(&*self.io.disk, &self.path)?,
+            reader: Reader::new(&self.io, self.transfer_bytes()),
+            runs: self.runs.iter().cloned().map(start).collect(),
+            share,
+            threads: (self.threads > 1).then(|| thread_pool(self.threads)).transpose()?,
+        };
+        Ok(Sorted { sorter: self, given: 0, merge: Some(merge) })
+    }
+}
+
+/// A sorter's records, in order.
+pub struct Sorted<T> {
+    /// Its `records` are the next ones, of which so many have been given out.
+    sorter: Sorter<T>,
+    given: usize,
+    merge: Option<Merge<T>>,
+}
+
+impl<T: Pod + Ord + Send> Sorted<T> {
+    /// Empty after the last. Damaged records may come before the error that says so.
+    pub fn next_chunk(&mut self) -> Result<&[T]> {
+        let records = &mut self.sorter.records;
+        if let Some(merge) = self.merge.as_mut().filter(|_| self.given == records.len()) {
+            self.given = 0;
+            merge.advance(records)?;
+        }
+        let start = self.given;
+        self.given = records.len().min(start + OUTPUT_RECORDS);
+        Ok(&records[start..self.given])
+    }
+}
+
+struct Merge<T> {
+    file: Arc<DataFile>,
+    reader: Reader,
+    runs: Vec<Run<T>>,
+    /// How many records of each run are held.
+    share: usize,
+    threads: Option<rayon::ThreadPool>,
+}
+
+impl<T: Pod + Ord + Send> Merge<T> {
+    /// Replaces `out` with the next records.
+    fn advance(&mut self, out: &mut Vec<T>) -> Result<()> {
+        for run in self.runs.iter_mut().filter(|run| run.next == run.records.len()) {
+            let count = ((run.rest.end - run.rest.start) as usize / size_of::<T>()).min(self.share);
+            let more = count.saturating_sub(run.records.len());
             reserve(&mut run.records, more, "sorting")?;
-            run.records.resize(left.min(share), T::zeroed());
+            run.records.resize(count, T::zeroed());
             run.next = 0;
             let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut run.records);
-            reader.read_into(&file, run.rest.start, bytes)?;
+            self.reader.read_into(&self.file, run.rest.start, bytes)?;
             run.rest.start += bytes.len() as u64;
             run.sums[0] = crc32c::crc32c_append(run.sums[0], bytes);
             if run.rest.is_empty() && run.sums[0] != run.sums[1] {
-                return Err(Error::garbled(&self.path));
+                return Err(Error::garbled(self.file.path()));
             }
-            Ok(())
-        };
-        let start = |(rest, sum)| Run { rest, records: Vec::new(), next: 0, sums: [0, sum] };
-        let mut runs: Vec<Run<T>> = self.runs.iter().cloned().map(start).collect();
-        let threads = (self.threads > 1).then(|| thread_pool(self.threads)).transpose()?;
-        let mut out = Vec::new();
-        reserve(&mut out, share * runs.len(), "sorting")?;
-        while !runs.is_empty() {
-            runs.iter_mut()
-                .filter(|run| run.next == run.records.len())
-                .try_for_each(&mut refill)?;
-            runs.retain(|run| !run.records.is_empty());
-            // Nothing that is still on disk comes before this.
-            let bound = runs.iter().filter_map(|run| run.records.last().copied()).min();
-            out.clear();
-            for run in &mut runs {
-                let rest = &run.records[run.next..];
-                let count = rest.partition_point(|&record| Some(record) <= bound);
-                out.extend_from_slice(&rest[..count]);
-                run.next += count;
-            }
-            // The stable sorts merge stretches that are in order, and much faster than a heap does.
-            match threads.as_ref().filter(|_| out.len() > OUTPUT_RECORDS) {
-                Some(threads) => threads.install(|| out.par_sort()),
-                None => out.sort(),
-            }
-            out.chunks(OUTPUT_RECORDS).try_for_each(&mut sink)?;
+        }
+        self.runs.retain(|run| !run.records.is_empty());
+        // Nothing that is still on disk comes before this.
+        let bound = self.runs.iter().filter_map(|run| run.records.last().copied()).min();
+        out.clear();
+        for run in &mut self.runs {
+            let rest = &run.records[run.next..];
+            let count = rest.partition_point(|&record| Some(record) <= bound);
+            out.extend_from_slice(&rest[..count]);
+            run.next += count;
+        }
+        // The stable sorts merge stretches that are in order, and much faster than a heap does.
+        match self.threads.as_ref().filter(|_| out.len() > OUTPUT_RECORDS) {
+            Some(threads) => threads.install(|| out.par_sort()),
+            None => out.sort(),
         }
         Ok(())
     }
@@ -166,7 +211,9 @@ struct Run<T> {
 
 impl<T> Drop for Sorter<T> {
     fn drop(&mut self) {
-        let _ = folder::remove(&self.path);
+        if self.spill.is_some() || !self.runs.is_empty() {
+            let _ = folder::remove(&self.path);
+        }
     }
 }
 

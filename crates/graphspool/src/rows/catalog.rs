@@ -10,7 +10,7 @@ use crate::Result;
 use crate::base::error::Kind;
 use crate::base::sync::Mutex;
 use crate::io::{Io, Reader};
-use crate::scratch::{Entry, Scratch};
+use crate::scratch::{self, Entry, Scratch, optional};
 use crate::store::{ArrayEntry, UnitsEntry, UnitsWriter, fingerprint};
 
 pub struct Catalog {
@@ -18,7 +18,7 @@ pub struct Catalog {
     id: String,
     scratch: Scratch,
     tables: Mutex<HashMap<String, Arc<Table>>>,
-    shared: Mutex<Vec<Weak<Table>>>,
+    shared: Mutex<HashMap<String, Weak<Table>>>,
 }
 
 impl Catalog {
@@ -70,10 +70,9 @@ impl Catalog {
         }
         let key = fingerprint(&(table.key(), &table.label, file.first));
         let build = |_: &Path| table.read_to_check(&mut reader, |_| Ok(()));
-        match self.scratch.obtain(io, ("checked", &key), 0, |(), _| Ok(Some(())), build) {
-            Err(e) if e.is_of_scratch() => table.read_to_check(&mut reader, |_| Ok(())),
-            result => result,
-        }
+        let kept =
+            self.scratch.obtain(io, (scratch::Kind::Checked, &key), 0, |(), _| Ok(Some(())), build);
+        optional(io, kept, None)?.map_or_else(|| table.read_to_check(&mut reader, |_| Ok(())), Ok)
     }
 
     /// Gives unit checksums to a large table that has none, in one pass. Scratch keeps them.
@@ -94,20 +93,24 @@ impl Catalog {
             table.read_to_check(&mut reader, |bytes| writer.push(bytes))?;
             Ok(*writer.finish()?.expect("the table is large"))
         };
-        match self.scratch.obtain(io, ("units", table.key()), table.bytes() / 128, open, build) {
-            Err(e) if e.is_of_scratch() => table.compute_checksums(&mut reader),
-            checksums => checksums.map(|checksums| table.set_checksums(checksums)),
+        let name = (scratch::Kind::Units, table.key());
+        match optional(io, self.scratch.obtain(io, name, table.bytes() / 128, open, build), None)? {
+            Some(checksums) => table.set_checksums(checksums),
+            None => table.compute_checksums(&mut reader)?,
         }
+        Ok(())
     }
 
     /// `table`, or its twin if one is in use, so that loaders hold and count it once.
     pub fn share(&self, table: Table) -> Arc<Table> {
         let mut shared = self.shared.lock();
-        shared.retain(|known| known.strong_count() > 0);
-        let mut known = shared.iter().filter_map(Weak::upgrade);
-        known.find(|known| known.key() == table.key()).unwrap_or_else(|| {
+        if shared.len() == shared.capacity() {
+            shared.retain(|_, known| known.strong_count() > 0);
+        }
+        let known = shared.entry(table.key().into()).or_default();
+        known.upgrade().unwrap_or_else(|| {
             let table = Arc::new(table);
-            shared.push(Arc::downgrade(&table));
+            *known = Arc::downgrade(&table);
             table
         })
     }

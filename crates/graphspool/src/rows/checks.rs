@@ -44,12 +44,12 @@ pub struct UnitChecksums {
 impl UnitChecksums {
     /// Those of the units `numbers`, which ascend. They are read unless someone holds them.
     pub(super) fn of(&self, reader: &mut Reader, numbers: &[u64]) -> Result<Vec<u32>> {
-        if let Some(all) = self.table.held_whole() {
-            let all: &[u32] = all.cast();
-            return Ok(numbers.iter().map(|&number| all[number as usize]).collect());
-        }
-        let mut sums = Vec::with_capacity(numbers.len());
-        self.table.read_sorted(reader, numbers, |_, sum| {
+        let held = self.table.held_rows();
+        let (near, far) = numbers.split_at(numbers.partition_point(|&at| at < held.set.count));
+        let held = held.bytes(4).as_chunks().0;
+        let mut sums: Vec<u32> =
+            near.iter().map(|&at| u32::from_le_bytes(held[at as usize])).collect();
+        self.table.read_sorted(reader, far, |_, sum| {
             sums.push(bytemuck::pod_read_unaligned(sum));
             Ok(())
         })?;

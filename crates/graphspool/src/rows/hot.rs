@@ -1,15 +1,13 @@
 //! The hot file: a dense copy of a column's most requested rows, hottest first.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Packer, Place, Ranking, Resident, Table, pack_record};
+use super::{HotSet, Resident, Sink, Table};
 use crate::Result;
 use crate::io::{Extent, Io, OutputFile};
-use crate::memory::Bytes;
-use crate::scratch::Scratch;
+use crate::scratch::{Building, Entry, Found, Kind, Scratch};
 use crate::store::{ArrayEntry, FileEntry};
 
 #[derive(Serialize, Deserialize)]
@@ -19,123 +17,80 @@ struct Index {
 }
 
 pub struct HotFile {
-    pub ranking: Arc<Ranking>,
+    /// Nothing of it has been read in yet.
     pub resident: Arc<Resident>,
-    rows: u64,
-    row_bytes: u64,
-}
-
-/// Calls `push` with the request, in order, for each of the first `count` rows of the ranking.
-/// Tier `t` is list `t`.
-pub fn push_hot_rows(
-    ranking: &Ranking,
-    count: u64,
-    mut push: impl FnMut(u64) -> Result<()>,
-) -> Result<()> {
-    let ends = ranking.tiers.iter().scan(0, |end, tier| {
-        *end += tier.rows;
-        Some(*end)
-    });
-    let ends: Vec<u64> = ends.collect();
-    let ranks = ranking.ranks().iter().map(|&rank| u64::from(rank)).zip(0..);
-    ranks.filter(|&(rank, _)| rank < count).try_for_each(|(rank, row)| {
-        push(pack_record(row, ends.partition_point(|&end| end <= rank)))
-    })
-}
-
-/// A hot file that is about to be filled.
-pub struct HotJob<'a> {
-    pub table: &'a Arc<Table>,
-    pub ranking: &'a Arc<Ranking>,
-    pub file: &'a OutputFile,
     pub rows: u64,
-    /// How many of them will be resident.
-    pub held: u64,
-    pub memory_bytes: u64,
+    pub entry: Entry,
 }
 
-impl HotJob<'_> {
-    fn sweep(&self, io: &Io) -> Result<Vec<Extent>> {
-        let &Self { table, ranking, file, rows, memory_bytes, .. } = self;
-        let label = format!("copying the hot rows of {}", table.label);
-        let task = io.monitor.task(label, rows * table.row_bytes as u64, "B");
-        let tiers = HotFile::layout(ranking, rows, table.row_bytes).into_iter();
-        let lists = tiers.map(|(offset, bytes)| (file, Extent::at(offset), bytes));
-        let mut packer = Packer::new(io, table, lists.collect(), memory_bytes)?;
-        let mut records = Vec::new();
-        push_hot_rows(ranking, rows, |record| {
-            records.push(record);
-            if records.len() == 1 << 16 {
-                packer.pack(&std::mem::take(&mut records), &task)?;
-            }
-            Ok(())
-        })?;
-        packer.pack(&records, &task)?;
-        packer.flush()
-    }
+/// A hot file that a sweep is yet to fill.
+pub struct NewHotFile<'a> {
+    table: &'a Table,
+    set: HotSet,
+    file: OutputFile,
+    building: Building,
 }
 
 impl HotFile {
-    /// Where each tier of a hot file of `count` rows starts, and its bytes.
-    pub fn layout(ranking: &Ranking, count: u64, row_bytes: usize) -> Vec<(u64, u64)> {
-        let tiers = ranking.tiers.iter().scan(0, |start, tier| {
-            let (first, rows) = (*start, tier.rows.min(count - *start));
-            *start += rows;
-            Some((first * row_bytes as u64, rows * row_bytes as u64))
-        });
-        tiers.collect()
+    /// Whether a file of `rows` is near enough to `wanted` not to be worth another sweep.
+    pub fn is_enough(rows: u64, wanted: u64) -> bool {
+        rows >= wanted - wanted / 32
     }
 
-    /// Whether it is near enough to `count` rows not to be worth another sweep.
-    pub fn serves(&self, ranking: &Ranking, count: u64) -> bool {
-        self.ranking.id == ranking.id && self.rows >= count - count / 32
+    /// Whether scratch has one for the table, of whatever ranking and size.
+    pub fn exists(scratch: &Scratch, table: &Table) -> bool {
+        scratch.has(Kind::Hot, table.key())
     }
 
-    /// Opens or builds a file of about `count` rows, and reads in the first `held` of them.
-    /// `share` may fill the file in a sweep of its own, and then returns the tiers.
-    pub fn obtain(
+    /// The file of about the rows of `set`, or one to be filled while other processes wait.
+    pub fn find<'a>(
         io: &Io,
         scratch: &Scratch,
-        (table, ranking): (&Arc<Table>, &Arc<Ranking>),
-        (count, held): (u64, u64),
-        memory_bytes: u64,
-        share: impl FnOnce(&HotJob) -> Result<Option<Vec<Extent>>>,
-    ) -> Result<Self> {
-        let row_bytes = table.row_bytes as u64;
+        table: &'a Table,
+        set: &HotSet,
+    ) -> Result<Found<Self, NewHotFile<'a>>> {
+        // Half of scratch is left for windows and indexes.
+        let count = set.count.min(scratch.limit_bytes()? / 2 / table.row_bytes as u64);
+        let (set, bytes) = (HotSet { count, ..set.clone() }, count * table.row_bytes as u64);
         let open = |index: Index, entry| {
-            let resident = Resident::map_entry(io, &entry, &index.rows)?;
-            let file =
-                Self { ranking: ranking.clone(), resident, rows: index.rows.rows(), row_bytes };
-            if index.ranking != ranking.id || !file.serves(ranking, count) {
-                return Ok(None);
+            let serves = index.ranking == set.name().0 && Self::is_enough(index.rows.rows(), count);
+            serves.then(|| Self::open(io, &index, entry)).transpose()
+        };
+        Ok(match scratch.find(io, (Kind::Hot, table.key()), bytes, open)? {
+            Found::Ready(file) => Found::Ready(file),
+            Found::Missing(building) => {
+                let file =
+                    OutputFile::create_cached(io, &building.folder().join("rows.bin"), bytes)?;
+                Found::Missing(NewHotFile { table, set, file, building })
             }
-            file.hold(io, held)?;
-            Ok(Some(file))
-        };
-        let build = |folder: &Path| {
-            let file = &OutputFile::create(io, &folder.join("rows.bin"))?;
-            file.reserve(count * row_bytes)?;
-            let job =
-                HotJob { table, ranking, file, rows: count, held: held.min(count), memory_bytes };
-            let extents = share(&job)?.map_or_else(|| job.sweep(io), Ok)?;
-            let file = FileEntry::seal(file)?;
-            let rows = ArrayEntry {
-                dtype: table.dtype,
-                shape: table.shape_of(count),
-                file,
-                extents,
-                units: None,
-            };
-            Ok(Index { ranking: ranking.id.clone(), rows })
-        };
-        scratch.obtain(io, ("hot", table.key()), count * row_bytes, open, build)
+        })
     }
 
-    /// Keeps at most `count` rows in memory.
-    pub fn hold(&self, io: &Io, count: u64) -> Result<Place> {
-        let count = count.min(self.rows);
-        self.resident.hold(io, count * self.row_bytes)?;
-        let rows = Bytes::new(self.resident.clone());
-        Ok(Place::Hot { ranking: Some(self.ranking.clone()), rows, count })
+    fn open(io: &Io, index: &Index, entry: Entry) -> Result<Self> {
+        Ok(Self {
+            resident: Resident::map_entry(io, &entry, &index.rows)?,
+            rows: index.rows.rows(),
+            entry,
+        })
+    }
+}
+
+impl NewHotFile<'_> {
+    pub fn rows(&self) -> u64 {
+        self.set.count
+    }
+
+    pub fn sink(&self) -> Sink<'_> {
+        Sink::hot(&self.set, self.table.row_bytes, &self.file)
+    }
+
+    /// `extents` are the lists that the sweep gave for its sink.
+    pub fn publish(self, io: &Io, extents: Vec<Extent>) -> Result<HotFile> {
+        let Self { table, set, file, building } = self;
+        let (dtype, shape, file) =
+            (table.dtype, table.shape_of(set.count), FileEntry::seal(&file)?);
+        let rows = ArrayEntry { dtype, shape, file, extents, units: None };
+        let index = Index { ranking: set.name().0.into(), rows };
+        HotFile::open(io, &index, building.publish(io, &index)?)
     }
 }

@@ -1,88 +1,72 @@
-//! Which of a batch's rows are resident, and which must be read.
+//! Which of a batch's rows are resident, which are in its pack, and which must be read directly.
 
-use std::sync::Arc;
-
-use super::Ranking;
+use super::{HotSet, Ranking};
 use crate::Result;
-use crate::memory::{Buffer, Bytes, Pool, prefetch};
+use crate::memory::{Buffer, Pool, prefetch};
 
-/// How much of a table is resident.
-#[derive(Clone)]
-pub enum Place {
-    Cold,
-    Whole(Bytes),
-    /// The first `count` rows of `rows`, which is in the ranking's order or else the table's own.
-    Hot {
-        ranking: Option<Arc<Ranking>>,
-        rows: Bytes,
-        count: u64,
-    },
-}
-
-/// A slot below the number of resident rows is one of them. The rest count on into `cold`.
+/// A slot below `hot_rows` is a resident row. The rest count on into `cold`.
 pub struct Located {
-    hot: Option<(Bytes, usize)>,
+    pub hot_rows: u64,
     /// Absent when the rows are their own slots.
     slots: Option<Buffer>,
-    /// Ascending, without repeats.
+    /// The rows to be read directly, then those of the pack. Each part ascends, without repeats.
     pub cold: Vec<u64>,
+    pub first_packed: usize,
     /// How many of the requested rows, repeats included, are not resident.
     pub misses: u64,
 }
 
-impl Place {
-    /// Names the set of resident rows.
-    pub fn key(&self) -> (&str, u64) {
-        match self {
-            Self::Cold => ("", 0),
-            Self::Whole(_) => ("", u64::MAX),
-            Self::Hot { ranking, count, .. } => (ranking.as_ref().map_or("", |r| &r.id), *count),
-        }
+impl Located {
+    /// For a table that is resident whole, in its own order.
+    pub fn whole(rows: u64) -> Self {
+        Self { hot_rows: rows, slots: None, cold: Vec::new(), first_packed: 0, misses: 0 }
     }
 
-    pub fn resident_rows(&self, of: u64) -> u64 {
-        self.key().1.min(of)
-    }
-
-    pub fn row(&self, row: u64, width: usize) -> Option<&[u8]> {
-        let (bytes, slot) = match self {
-            Self::Cold => None,
-            Self::Whole(bytes) => Some((bytes, row)),
-            Self::Hot { ranking, rows, count } => {
-                let rank = ranking.as_ref().map_or(row, |r| r.ranks()[row as usize].into());
-                (rank < *count).then_some((rows, rank))
-            }
-        }?;
-        Some(&bytes[slot as usize * width..][..width])
-    }
-
-    pub fn locate(&self, rows: &[u64], width: usize, pool: &Pool) -> Result<Located> {
-        let (ranks, hot, count) = match self {
-            Self::Whole(bytes) => {
-                let hot = Some((bytes.clone(), bytes.len()));
-                return Ok(Located { hot, slots: None, cold: Vec::new(), misses: 0 });
-            }
-            Self::Cold => (None, None, 0),
-            Self::Hot { ranking, rows, count } => {
-                let hot = (rows.clone(), *count as usize * width);
-                (ranking.as_deref().map(Ranking::ranks), Some(hot), *count)
-            }
+    /// With `unpacked`, there is a pack of all the rows outside that set. It need not be `hot`:
+    /// what has been given up since the pack was made is read directly.
+    pub fn new(rows: &[u64], hot: &HotSet, unpacked: Option<&HotSet>, pool: &Pool) -> Result<Self> {
+        let hot_rows = match unpacked {
+            None => hot.count,
+            Some(unpacked) if unpacked.has_order_of(hot) => hot.count.min(unpacked.count),
+            Some(_) => 0,
         };
         let mut buffer = pool.take(size_of_val(rows))?;
         let slots = buffer.cast_mut::<u64>();
-        match ranks {
-            Some(ranks) => {
+        match hot.ranking.as_deref().map(Ranking::slots).filter(|_| hot_rows > 0) {
+            Some(ranked) => {
                 for (at, slot) in slots.iter_mut().enumerate() {
-                    prefetch(ranks, rows.get(at + 32).map_or(0, |&row| row as usize));
-                    *slot = ranks[rows[at] as usize].into();
+                    prefetch(ranked, rows.get(at + 32).map_or(0, |&row| row as usize));
+                    *slot = ranked[rows[at] as usize].into();
                 }
             }
             None => slots.copy_from_slice(rows),
         }
-        let missed = (0..rows.len()).filter(|&at| slots[at] >= count);
-        let missed: Vec<(u64, usize)> = missed.map(|at| (rows[at], at)).collect();
-        let (misses, cold) = (missed.len() as u64, number_cold(missed, count, slots));
-        Ok(Located { hot, slots: Some(buffer), cold, misses })
+        // Without a branch, which would be mispredicted for every cold row.
+        let (mut missed, mut count) = (Vec::new(), 0);
+        for (first, slots) in (0..).step_by(1024).zip(slots.chunks(1024)) {
+            missed.resize(count + slots.len(), (0, 0));
+            for (at, &slot) in (first..).zip(slots) {
+                missed[count] = (rows[at], at);
+                count += usize::from(slot >= hot_rows);
+            }
+        }
+        missed.truncate(count);
+        let (direct, packed) = match unpacked {
+            None => (missed, Vec::new()),
+            Some(unpacked) if unpacked.count == hot_rows => (Vec::new(), missed),
+            Some(unpacked) => {
+                missed.into_iter().partition(|&(row, _)| unpacked.slot(row).is_some())
+            }
+        };
+        let mut cold = number_cold(direct, hot_rows, slots);
+        let first_packed = cold.len();
+        cold.extend(number_cold(packed, hot_rows + first_packed as u64, slots));
+        Ok(Self { hot_rows, slots: Some(buffer), cold, first_packed, misses: count as u64 })
+    }
+
+    /// `rows` are those that were located.
+    pub fn slots<'a>(&'a self, rows: &'a [u64]) -> &'a [u64] {
+        self.slots.as_ref().map_or(rows, Buffer::cast)
     }
 }
 
@@ -108,13 +92,36 @@ pub(super) fn number_cold(
     cold
 }
 
-impl Located {
-    pub fn hot(&self) -> &[u8] {
-        self.hot.as_ref().map_or(&[], |(bytes, len)| &bytes[..*len])
-    }
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::sync::Arc;
 
-    /// `rows` are those that were located.
-    pub fn slots<'a>(&'a self, rows: &'a [u64]) -> &'a [u64] {
-        self.slots.as_ref().map_or(rows, Buffer::cast)
+    use super::*;
+    use crate::base::random::Random;
+
+    #[test]
+    fn a_pack_serves_whatever_is_resident_now() {
+        let mut random = Random::new(&[4]);
+        let mut ranking =
+            || Arc::new(Ranking::new((0..3000).map(|_| random.fraction() as f32).collect(), 0));
+        let orders = [None, Some(ranking()), Some(ranking())];
+        for _ in 0..200 {
+            let rows: Vec<u64> = (0..random.below(2500)).map(|_| random.below(3000)).collect();
+            let [hot, unpacked] = [(); 2].map(|()| HotSet {
+                ranking: orders[random.below(3) as usize].clone(),
+                count: random.below(4) * 900,
+            });
+            let located = Located::new(&rows, &hot, Some(&unpacked), &Pool::default()).unwrap();
+            let pack: BTreeSet<_> =
+                rows.iter().filter(|&&row| unpacked.slot(row).is_none()).collect();
+            assert!(located.cold[located.first_packed..].iter().eq(pack));
+            for (&row, &slot) in rows.iter().zip(located.slots(&rows)) {
+                match slot.checked_sub(located.hot_rows) {
+                    Some(at) => assert_eq!(located.cold[at as usize], row),
+                    None => assert_eq!(hot.slot(row), Some(slot)),
+                }
+            }
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! An array of narrow elements that stays on disk, such as a relation's sources.
 //!
-//! A rank for each element would be as large as the array, so what is resident is chosen in
+//! A slot for each element would be as large as the array, so what is resident is chosen in
 //! *blocks*. They form a table of their own, which gets a ranking and a hot file like any column.
 
 use std::ops::Range;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::locate::number_cold;
-use super::{Catalog, Place, Table, gather};
+use super::{Catalog, HotRows, HotSet, RowReader, Table, gather};
 use crate::Result;
 use crate::io::{Io, Reader};
 use crate::memory::prefetch;
@@ -25,7 +25,7 @@ pub struct Paged {
 
 /// Where some elements are. Slots count through the resident blocks, the tail and then `cold`.
 pub struct Found {
-    place: Place,
+    hot: HotRows,
     slots: Vec<u64>,
     /// Ascending, without repeats.
     pub cold: Vec<u64>,
@@ -42,53 +42,47 @@ impl Paged {
         Ok(Self { elements, blocks, tail })
     }
 
-    pub fn is_resident(&self, place: &Place, position: u64) -> bool {
-        position / BLOCK >= self.blocks.rows() || place.row(position / BLOCK, 0).is_some()
+    pub fn is_resident(&self, hot: &HotSet, position: u64) -> bool {
+        position / BLOCK >= self.blocks.rows() || hot.slot(position / BLOCK).is_some()
     }
 
-    pub fn locate(&self, place: Place, positions: &[u64]) -> Found {
-        let (whole, width) = (self.blocks.rows(), self.elements.row_bytes);
-        let held = place.resident_rows(whole);
-        let ranks = match &place {
-            Place::Hot { ranking: Some(ranking), .. } => ranking.ranks(),
-            _ => &[],
-        };
+    pub fn locate(&self, reader: &RowReader, positions: &[u64]) -> Found {
+        let (whole, width, hot) =
+            (self.blocks.rows(), self.elements.row_bytes, reader.residency.of(&self.blocks));
+        let (held, ranked) =
+            (hot.set.count, hot.set.ranking.as_ref().map_or(&[][..], |of| of.slots()));
         let mut missed = Vec::new();
         let slot = |(at, &position): (usize, &u64)| {
-            prefetch(ranks, positions.get(at + 64).map_or(0, |&soon| (soon / BLOCK) as usize));
+            prefetch(ranked, positions.get(at + 64).map_or(0, |&soon| (soon / BLOCK) as usize));
             let block = position / BLOCK;
-            let rank = match ranks.get(block as usize) {
+            let block_slot = match ranked.get(block as usize) {
                 _ if block >= whole => return held * BLOCK + position % BLOCK,
-                Some(&rank) => rank.into(),
+                Some(&slot) => slot.into(),
                 None => block,
             };
-            if rank >= held {
+            if block_slot >= held {
                 missed.push((position, at));
             }
-            rank * BLOCK + position % BLOCK
+            block_slot * BLOCK + position % BLOCK
         };
         let mut slots: Vec<u64> = positions.iter().enumerate().map(slot).collect();
         let cold = number_cold(missed, held * BLOCK + (self.tail.len() / width) as u64, &mut slots);
-        Found { place, slots, cold }
+        Found { hot, slots, cold }
     }
 
     /// Copies the elements that were located into `out`. `read` supplies the cold ones.
     pub fn take(
         &self,
+        reader: &mut Reader,
         found: &Found,
         out: &mut [u8],
-        read: impl FnOnce(&mut [u8]) -> Result<()>,
+        read: impl FnOnce(&mut Reader, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
         let (width, mut rest) = (self.elements.row_bytes, self.tail.clone());
         rest.resize(self.tail.len() + found.cold.len() * width, 0);
-        read(&mut rest[self.tail.len()..])?;
-        let hot = match &found.place {
-            Place::Cold => &[][..],
-            Place::Whole(rows) | Place::Hot { rows, .. } => rows,
-        };
-        let held = found.place.resident_rows(self.blocks.rows()) as usize * self.blocks.row_bytes;
-        gather(out, width, &found.slots, &hot[..held], &rest, None);
-        Ok(())
+        read(reader, &mut rest[self.tail.len()..])?;
+        gather(out, width, &found.slots, found.hot.bytes(self.blocks.row_bytes), &rest, None);
+        found.hot.check(reader.io())
     }
 
     /// Reads the elements at `positions`, which ascend, from the file.
@@ -101,8 +95,13 @@ impl Paged {
     }
 
     /// The elements of these ranges, one range after the other.
-    pub fn ranges<T: Pod>(&self, reader: &mut Reader, ranges: &[Range<usize>]) -> Result<Vec<T>> {
-        let (place, width, block) = (self.blocks.place(), size_of::<T>(), BLOCK as usize);
+    pub fn ranges<T: Pod>(
+        &self,
+        reader: &mut RowReader,
+        ranges: &[Range<usize>],
+    ) -> Result<Vec<T>> {
+        let (hot, width, block) =
+            (reader.residency.of(&self.blocks), size_of::<T>(), BLOCK as usize);
         assert_eq!(width, self.elements.row_bytes);
         let mut items = vec![T::zeroed(); ranges.iter().map(Range::len).sum()];
         let (mut rest, mut cold): (&mut [u8], _) = (bytemuck::cast_slice_mut(&mut items), vec![]);
@@ -113,7 +112,7 @@ impl Paged {
                 let out = rest.split_off_mut(..end - start).expect("sized above");
                 let resident = match number as u64 {
                     number if number == self.blocks.rows() => Some(&self.tail[..]),
-                    number => place.row(number, self.blocks.row_bytes),
+                    number => hot.row(number, self.blocks.row_bytes),
                 };
                 match resident {
                     Some(bytes) => out.copy_from_slice(&bytes[start..end]),
@@ -128,6 +127,7 @@ impl Paged {
             out.copy_from_slice(&bytes[part.clone()]);
             Ok(())
         })?;
+        hot.check(reader.io())?;
         Ok(items)
     }
 

@@ -3,28 +3,37 @@
 //! Rows of nearly equal score form a *tier* and keep their order within it. So ranking is a
 //! counting sort, and one ordered sweep of a column writes every tier of its hot file in order.
 
-use std::hash::Hash;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Resident;
+use super::{Resident, Table};
 use crate::Result;
-use crate::base::error::Kind;
-use crate::io::Io;
+use crate::budget::Tier;
+use crate::io::{Io, OutputFile};
 use crate::memory::Bytes;
-use crate::scratch::Scratch;
+use crate::scratch::{Kind, Scratch, optional};
 use crate::store::{ArrayEntry, ArrayWriter, Dtype, fingerprint};
 
 /// A float's exponent and top three bits: eight tiers for each halving of the score.
 const TIER_SHIFT: u32 = 20;
 const TIERS: usize = 8 * 28;
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Tier {
-    pub rows: u64,
-    /// The mean share of batches that ask for one of its rows.
-    pub score: f64,
+/// What a column's rows stand for. Columns of one space share a ranking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Space {
+    Nodes(usize),
+    /// The rows of a relation that owns its rows.
+    Edges(usize),
+    /// The blocks of an adjacency on disk, named after its sources.
+    Blocks(u64),
+}
+
+impl Space {
+    pub fn blocks_of(sources: &Table) -> Self {
+        Self::Blocks(xxhash_rust::xxh3::xxh3_64(sources.key().as_bytes()))
+    }
 }
 
 pub struct Ranking {
@@ -32,7 +41,7 @@ pub struct Ranking {
     /// How many seeds the loader that made it has.
     pub seeds: u64,
     pub tiers: Vec<Tier>,
-    ranks: Bytes,
+    slots: Bytes,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,7 +49,7 @@ struct Index {
     id: String,
     seeds: u64,
     tiers: Vec<Tier>,
-    ranks: ArrayEntry,
+    slots: ArrayEntry,
 }
 
 fn tier_of(score: f32) -> usize {
@@ -64,72 +73,50 @@ impl Ranking {
             next.push(start);
             start + tier.rows as u32
         });
-        let mut ranks: Vec<u32> = bytemuck::cast_vec(scores);
-        for rank in &mut ranks {
-            let next = &mut next[tier_of(f32::from_bits(*rank))];
-            *rank = *next;
+        let mut slots: Vec<u32> = bytemuck::cast_vec(scores);
+        for slot in &mut slots {
+            let next = &mut next[tier_of(f32::from_bits(*slot))];
+            *slot = *next;
             *next += 1;
         }
         tiers.retain(|tier| tier.rows > 0);
         tiers.iter_mut().for_each(|tier| tier.score /= tier.rows as f64);
-        Self { id: fingerprint(&ranks), seeds, tiers, ranks: Bytes::from_vec(ranks) }
+        Self { id: fingerprint(&slots), seeds, tiers, slots: Bytes::from_vec(slots) }
     }
 
-    /// The ranking kept in scratch under `key`, unless it was made from fewer than `seeds` seeds.
-    /// If scratch fails, it is made in memory.
+    /// The ranking that scratch keeps for the table's rows, unless it was made from fewer than
+    /// `seeds` seeds. If scratch fails, it is made in memory.
     pub fn obtain(
         io: &Io,
         scratch: &Scratch,
-        key: impl Hash,
-        (rows, seeds): (u64, u64),
+        (table, space): (&Table, Space),
+        seeds: u64,
         score: impl Fn() -> Result<Vec<f32>>,
     ) -> Result<Self> {
+        let rows = table.rows();
         let open = |index: Index, entry| {
             if index.seeds < seeds {
                 return Ok(None);
             }
-            let ranks = Resident::map_entry(io, &entry, &index.ranks)?.hold_all(io)?;
-            Ok(Some(Self { id: index.id, seeds: index.seeds, tiers: index.tiers, ranks }))
+            let slots = Resident::map_entry(io, &entry, &index.slots)?.hold_all(io)?;
+            Ok(Some(Self { id: index.id, seeds: index.seeds, tiers: index.tiers, slots }))
         };
         let build = |folder: &Path| {
-            let Self { id, tiers, ranks, .. } = Self::new(score()?, seeds);
-            let mut writer = ArrayWriter::bare(
-                io,
-                &folder.join("ranks.bin"),
-                Dtype::Uint32,
-                ArrayWriter::BUFFER_BYTES,
-            )?;
-            writer.push(&ranks)?;
-            Ok(Index { id, seeds, tiers, ranks: writer.finish(vec![rows])? })
+            let Self { id, tiers, slots, .. } = Self::new(score()?, seeds);
+            let file = OutputFile::create_cached(io, &folder.join("slots.bin"), 4 * rows)?;
+            let mut writer = ArrayWriter::bare(file, Dtype::Uint32, ArrayWriter::BUFFER_BYTES)?;
+            writer.push(&slots)?;
+            Ok(Index { id, seeds, tiers, slots: writer.finish(vec![rows])? })
         };
-        match scratch.obtain(io, ("ranks", &fingerprint(&key)), 4 * rows, open, build) {
-            Err(e) if [Kind::Io, Kind::Missing].contains(&e.kind) => Ok(Self::new(score()?, seeds)),
-            result => result,
-        }
+        let key = fingerprint(&(table.owner(), space));
+        let kept = scratch.obtain(io, (Kind::Ranks, &key), 4 * rows, open, build);
+        optional(io, kept, None)?.map_or_else(|| Ok(Self::new(score()?, seeds)), Ok)
     }
 
     /// Each row's place in a hot file.
-    pub fn ranks(&self) -> &[u32] {
-        self.ranks.cast()
+    pub fn slots(&self) -> &[u32] {
+        self.slots.cast()
     }
-}
-
-/// How many rows each column, given as its tiers and its row width, keeps within `bytes`.
-/// A miss costs one read whatever the width, so the most requests per byte go first.
-pub fn share_out(columns: &[(&[Tier], usize)], mut bytes: u64) -> Vec<u64> {
-    let mut offers = Vec::new();
-    for (column, &(tiers, width)) in columns.iter().enumerate() {
-        offers.extend(tiers.iter().map(|tier| (tier.score / width as f64, column, tier.rows)));
-    }
-    offers.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let mut counts = vec![0; columns.len()];
-    for (_, column, rows) in offers {
-        let width = columns[column].1 as u64;
-        let taken = rows.min(bytes / width.max(1));
-        counts[column] += taken;
-        bytes -= taken * width;
-    }
-    counts
 }
 
 #[cfg(test)]
@@ -139,12 +126,6 @@ mod tests {
     #[test]
     fn hotter_rows_rank_first_and_ties_keep_their_order() {
         let ranking = Ranking::new(vec![0.0, 0.5, 0.01, 3.0, 0.5, f32::NAN], 1);
-        assert_eq!(ranking.ranks()[..5], [5, 2, 4, 0, 3]);
-    }
-
-    #[test]
-    fn narrow_columns_get_memory_first() {
-        let tiers = [Tier { rows: 10, score: 0.5 }, Tier { rows: 90, score: 0.1 }];
-        assert_eq!(share_out(&[(&tiers, 1000), (&tiers, 10)], 6000), [5, 100]);
+        assert_eq!(ranking.slots()[..5], [5, 2, 4, 0, 3]);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::checks::{UnitChecksums, block_at, mismatch};
 use super::table::{FileSource, Source};
-use super::{Table, gather};
+use super::{HotRows, Table, gather};
 use crate::Result;
 use crate::base::error::fail;
 use crate::base::progress::Task;
@@ -15,6 +15,28 @@ use crate::io::{BLOCK_BYTES, DataFile, Extent, Reader, Span};
 const WIDENED_FROM_BYTES: u64 = 256 << 10;
 /// How many units' checksums a long range holds at once.
 const STEP_UNITS: usize = 1 << 17;
+
+/// Turns a sink of whole rows, some at a time, into one of pieces of any size.
+pub fn whole_rows(
+    width: usize,
+    mut sink: impl FnMut(&[u8]) -> Result<()>,
+) -> impl FnMut(&[u8]) -> Result<()> {
+    let (width, mut started) = (width.max(1), Vec::new());
+    move |mut bytes| {
+        if !started.is_empty() {
+            let count = bytes.len().min(width - started.len());
+            started.extend_from_slice(bytes.split_off(..count).expect("within"));
+            if started.len() < width {
+                return Ok(());
+            }
+            sink(&started)?;
+            started.clear();
+        }
+        let (whole, rest) = bytes.split_at(bytes.len() / width * width);
+        started.extend_from_slice(rest);
+        if whole.is_empty() { Ok(()) } else { sink(whole) }
+    }
+}
 
 impl FileSource {
     fn spans(&self, reader: &Reader, bytes: Range<u64>) -> impl Iterator<Item = Span> + use<> {
@@ -232,22 +254,30 @@ impl Table {
 
     /// Copies rows, given in any order, into `out`.
     pub fn read_into(&self, reader: &mut Reader, rows: &[u64], out: &mut [u8]) -> Result<()> {
-        const STEP_ROWS: usize = 1 << 22;
+        self.read_beside(&self.held_rows(), reader, rows, out)
+    }
+
+    /// The same, taking from `hot` those that it has.
+    pub fn read_beside(
+        &self,
+        hot: &HotRows,
+        reader: &mut Reader,
+        rows: &[u64],
+        out: &mut [u8],
+    ) -> Result<()> {
+        const STEP_ROWS: usize = 1 << 20;
         self.check_rows(rows)?;
-        let (width, place) = (self.row_bytes, self.place());
-        if width == 0 {
-            return Ok(());
-        }
-        if let Some(bytes) = self.held_whole() {
-            gather(out, width, rows, &bytes, &[], None);
-            return self.check_mapping(reader.io());
+        let width = self.row_bytes;
+        if width == 0 || hot.is_all_of(self) {
+            gather(out, width, rows, hot.bytes(width), &[], None);
+            return hot.check(reader.io());
         }
         let task =
             reader.io().monitor.task(format!("reading {}", self.label), out.len() as u64, "B");
         for (rows, out) in rows.chunks(STEP_ROWS).zip(out.chunks_mut(STEP_ROWS * width)) {
             let mut cold = Vec::new();
             for (at, &row) in rows.iter().enumerate() {
-                match place.row(row, width) {
+                match hot.row(row, width) {
                     Some(bytes) => out[at * width..][..width].copy_from_slice(bytes),
                     None => cold.push((row, at)),
                 }
@@ -260,7 +290,7 @@ impl Table {
                 task.advance(width as u64)
             })?;
         }
-        Ok(())
+        hot.check(reader.io())
     }
 
     pub fn read(&self, reader: &mut Reader, rows: &[u64]) -> Result<Vec<u8>> {
@@ -291,22 +321,23 @@ impl Table {
         extent: &Extent,
         mut out: &mut [u8],
     ) -> Result<()> {
-        if out.len() as u64 != extent.bytes {
-            return Err(mismatch(file.path(), extent.offset..extent.end()));
-        }
-        Self::read_extent(reader, file, extent, |bytes| {
+        Self::read_extent(reader, file, extent, out.len(), |bytes| {
             out.split_off_mut(..bytes.len()).expect("sized above").copy_from_slice(bytes);
             Ok(())
         })
     }
 
-    /// `sink` may be given damaged bytes before the error that says so.
+    /// It must have `bytes`. `sink` may be given damaged ones before the error that says so.
     pub fn read_extent(
         reader: &mut Reader,
         file: &Arc<DataFile>,
         extent: &Extent,
+        bytes: usize,
         mut sink: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
+        if bytes as u64 != extent.bytes {
+            return Err(mismatch(file.path(), extent.offset..extent.end()));
+        }
         let (mut found, mut checked) = (Extent::at(extent.offset), 0);
         reader.read_range(file, extent.offset..extent.end(), |bytes| {
             found.extend(bytes);

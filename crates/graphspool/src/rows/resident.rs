@@ -2,30 +2,31 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
-use super::Table;
 use super::checks::mismatch;
 use super::table::{FileSource, Source};
+use super::{HotRows, HotSet, Table};
 use crate::base::error::{Kind, fail};
 use crate::base::sync::Mutex;
-use crate::io::{BLOCK_BYTES, Io, Mapping, Reader};
+use crate::io::{BLOCK_BYTES, Io, Mapping, OutputFile, Reader};
 use crate::memory::{Buffer, Bytes, Pool, thread_pool};
-use crate::scratch::{Entry, Scratch};
+use crate::scratch::{self, Entry, Scratch};
 use crate::store::{ArrayEntry, ArrayWriter};
 use crate::{Error, Result};
 
 /// Each waits for one stretch of read-ahead, and a disk needs several in flight.
 const LOAD_THREADS: usize = 6;
-/// A smaller table is copied into the process's own memory, where nothing can change it.
-const COPIED_BYTES: u64 = 64 << 10;
+const CHECKED_AT_ONCE_BYTES: u64 = 16 * BLOCK_BYTES;
 
 pub struct Resident {
     memory: Memory,
-    /// How much is held in memory, and how much has ever been checked.
-    prefix: Mutex<(u64, u64)>,
+    /// How much of its start is held in memory.
+    held_bytes: AtomicU64,
+    /// How much has ever been checked. The lock is held while it is read in.
+    checked_bytes: Mutex<u64>,
 }
 
 enum Memory {
@@ -44,11 +45,14 @@ impl AsRef<[u8]> for Resident {
 }
 
 impl Resident {
+    /// A smaller table is copied into the process's own memory, where nothing can change it.
+    pub const COPIED_BYTES: u64 = 64 << 10;
+
     /// Maps a file of the store or of scratch, reading nothing yet.
     fn map(source: &Arc<FileSource>) -> Result<Arc<Self>> {
         let mapping = Mapping::new(&*source.file.open()?)?;
         let memory = Memory::Mapped(mapping, source.clone(), source.file.first.status_ns.into());
-        Ok(Arc::new(Self { memory, prefix: Mutex::default() }))
+        Ok(Arc::new(Self { memory, held_bytes: 0.into(), checked_bytes: 0.into() }))
     }
 
     fn copy(io: &Io, table: &Table) -> Result<Arc<Self>> {
@@ -58,8 +62,8 @@ impl Resident {
             rest.split_off_mut(..bytes.len()).expect("sized above").copy_from_slice(bytes);
             Ok(())
         })?;
-        let prefix = (table.bytes(), table.bytes()).into();
-        Ok(Arc::new(Self { memory: Memory::Copied(buffer), prefix }))
+        let (held_bytes, checked_bytes) = (table.bytes().into(), table.bytes().into());
+        Ok(Arc::new(Self { memory: Memory::Copied(buffer), held_bytes, checked_bytes }))
     }
 
     /// Maps an array of a scratch entry.
@@ -69,18 +73,35 @@ impl Resident {
         Self::map(source)
     }
 
-    /// Holds the first `bytes` in memory, and no more.
+    pub fn held_bytes(&self) -> u64 {
+        self.held_bytes.load(Relaxed)
+    }
+
+    /// Holds at least the first `bytes` in memory.
     pub fn hold(&self, io: &Io, bytes: u64) -> Result<()> {
         let Memory::Mapped(mapping, source, _) = &self.memory else { return Ok(()) };
-        let mut prefix = self.prefix.lock();
-        let (held, checked) = *prefix;
-        let loaded = Self::load(io, mapping, source, held..bytes, checked);
-        let end = loaded.map_err(|e| source.blame(source.file.check_stamp().err().unwrap_or(e)))?;
-        if bytes != held || bytes == 0 {
+        let mut checked = self.checked_bytes.lock();
+        let held = self.held_bytes();
+        if held < bytes {
+            let loaded = Self::load(io, mapping, source, held..bytes, *checked);
+            let end =
+                loaded.map_err(|e| source.blame(source.file.check_stamp().err().unwrap_or(e)))?;
+            // Blocks are read whole.
             mapping.release_from(bytes as usize);
+            *checked = end.max(*checked);
+            self.held_bytes.store(bytes, Relaxed);
         }
-        *prefix = (bytes, checked.max(end));
         Ok(())
+    }
+
+    /// Holds no more than the first `bytes`, unless it is being read in just now.
+    pub fn release_from(&self, bytes: u64) {
+        if let (Memory::Mapped(mapping, ..), Some(_idle)) =
+            (&self.memory, self.checked_bytes.try_lock())
+        {
+            mapping.release_from(bytes as usize);
+            self.held_bytes.fetch_min(bytes, Relaxed);
+        }
     }
 
     /// Reads in the blocks of `bytes`, checks those past `checked`, and returns where they end.
@@ -130,8 +151,8 @@ impl Resident {
             let status_ns = source.file.check_stamp()?;
             if status_ns != checked_ns.load(Relaxed) {
                 // Its time was set back, or it only got another name or mode.
-                let mut prefix = self.prefix.lock();
-                prefix.1 = Self::load(io, mapping, source, 0..prefix.0, 0)?;
+                let mut checked = self.checked_bytes.lock();
+                *checked = Self::load(io, mapping, source, 0..*checked, 0)?;
                 checked_ns.store(status_ns, Relaxed);
             }
             if mapping.has_failed() {
@@ -148,71 +169,78 @@ impl Resident {
 
     pub fn evicted_bytes(&self) -> u64 {
         let Memory::Mapped(mapping, ..) = &self.memory else { return 0 };
-        mapping.absent_bytes(self.prefix.lock().0 as usize) as u64
+        mapping.absent_bytes(self.held_bytes() as usize) as u64
     }
 
     /// Makes the next `hold` read back whatever other file traffic has evicted.
-    pub fn doubt(&self) {
+    pub fn assume_evicted(&self) {
         if let Memory::Mapped(..) = self.memory {
-            self.prefix.lock().0 = 0;
+            self.held_bytes.store(0, Relaxed);
         }
     }
 }
 
 impl Table {
-    /// All of the table, not yet read in. What must not be mapped is copied to scratch first.
-    pub fn map(&self, io: &Io, scratch: &Scratch) -> Result<Bytes> {
-        let source = match &self.source {
-            Source::Memory(bytes) => return Ok(bytes.clone()),
-            Source::File(source) => source,
+    /// All of a table in a file, not yet read in. What must not be mapped is copied to scratch.
+    pub fn map(&self, io: &Io, scratch: &Scratch) -> Result<Arc<Resident>> {
+        let Source::File(source) = &self.source else { unreachable!("it is in memory already") };
+        if let Some(known) = self.mapped() {
+            return Ok(known);
+        }
+        let resident = match source.mappable {
+            _ if self.bytes() < Resident::COPIED_BYTES => Resident::copy(io, self)?,
+            true => Resident::map(source)?,
+            false => self.map_copy(io, scratch)?,
         };
         let mut known = self.resident.lock();
-        let resident = match known.upgrade() {
-            Some(resident) => resident,
-            None if self.bytes() < COPIED_BYTES => Resident::copy(io, self)?,
-            None if source.mappable => Resident::map(source)?,
-            None => self.map_copy(io, scratch)?,
-        };
-        *known = Arc::downgrade(&resident);
-        Ok(Bytes::new(resident))
+        Ok(known.upgrade().unwrap_or_else(|| {
+            *known = Arc::downgrade(&resident);
+            resident
+        }))
     }
 
     /// All of the table, in memory and checked.
     pub fn pin(&self, io: &Io, scratch: &Scratch) -> Result<Bytes> {
-        let bytes = self.map(io, scratch)?;
+        if let Source::Memory(bytes) = &self.source {
+            return Ok(bytes.clone());
+        }
+        let resident = self.map(io, scratch)?;
         self.check_unchanged(io)?;
-        self.mapped().map_or(Ok(bytes), |resident| resident.hold_all(io))
+        resident.hold_all(io)
     }
 
     pub fn mapped(&self) -> Option<Arc<Resident>> {
         self.resident.lock().upgrade()
     }
 
-    /// All of the table, if it is in memory or someone holds it there.
-    pub(super) fn held_whole(&self) -> Option<Bytes> {
-        if let Source::Memory(bytes) = &self.source {
-            return Some(bytes.clone());
-        }
-        let resident = self.resident.try_lock()?.upgrade()?;
-        let (held, _) = *resident.prefix.try_lock()?;
-        (held >= self.bytes()).then(|| Bytes::new(resident))
+    /// Its first rows, as far as they are in memory or someone holds them there.
+    pub fn held_rows(&self) -> HotRows {
+        let held = |resident: Arc<Resident>| {
+            let count = (resident.held_bytes() / self.row_bytes as u64).min(self.rows());
+            HotRows::new(HotSet { ranking: None, count }, resident)
+        };
+        self.in_own_memory().or_else(|| self.mapped().map(held)).unwrap_or_default()
     }
 
     fn map_copy(&self, io: &Io, scratch: &Scratch) -> Result<Arc<Resident>> {
         let open = |array: ArrayEntry, entry| {
+            // It is checked now, while it can still be built again, and not held.
             let resident = Resident::map_entry(io, &entry, &array)?;
-            resident.hold(io, array.bytes())?;
+            let Memory::Mapped(mapping, source, _) = &resident.memory else {
+                unreachable!("mapped")
+            };
+            for start in (0..array.bytes()).step_by(CHECKED_AT_ONCE_BYTES as usize) {
+                let stretch = start..start + CHECKED_AT_ONCE_BYTES;
+                *resident.checked_bytes.lock() = Resident::load(io, mapping, source, stretch, 0)?;
+                mapping.unmap_pages();
+            }
             Ok(Some(resident))
         };
-        scratch.obtain(io, ("copy", self.key()), self.bytes(), open, |folder| {
+        scratch.obtain(io, (scratch::Kind::Copy, self.key()), self.bytes(), open, |folder| {
             let task = io.monitor.task(format!("copying {}", self.label), self.bytes(), "B");
-            let mut writer = ArrayWriter::bare(
-                io,
-                &folder.join("rows.bin"),
-                self.dtype,
-                ArrayWriter::BUFFER_BYTES,
-            )?;
-            let mut reader = Reader::new(io, Reader::ARENA_BYTES);
+            let file = OutputFile::create_cached(io, &folder.join("rows.bin"), self.bytes())?;
+            let mut writer = ArrayWriter::bare(file, self.dtype, ArrayWriter::BUFFER_BYTES)?;
+            let mut reader = Reader::new(io, Reader::ARENA_BYTES / 2);
             // A table of blocks ends before its file does.
             let mut left = self.bytes() as usize;
             self.read_checked(&mut reader, &task, |bytes| {

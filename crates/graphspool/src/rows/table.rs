@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 use super::checks::UnitChecksums;
-use super::{Place, Resident};
+use super::{HotRows, Resident};
 use crate::base::error::{Kind, fail};
 use crate::base::sync::Mutex;
 use crate::io::folder::Volume;
@@ -15,14 +15,27 @@ use crate::scratch::Entry;
 use crate::store::{ArrayEntry, Dtype, fingerprint};
 use crate::{Error, Result};
 
+/// Tells the open tables of a process apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TableId(u64);
+
+/// Where rows lie in a user's file.
+pub struct FileRows<'a> {
+    pub path: &'a Path,
+    pub offset: u64,
+    /// Without it, the file is read as it is at each moment.
+    pub is_watched: bool,
+}
+
 pub struct Table {
+    pub id: TableId,
     /// How messages name it.
     pub label: String,
     pub dtype: Dtype,
     pub shape: Vec<u64>,
     pub row_bytes: usize,
     pub(super) source: Source,
-    place: Mutex<Place>,
+    /// Its bytes in memory, while anyone holds them, so that they are there only once.
     pub(super) resident: Mutex<Weak<Resident>>,
     key: OnceLock<String>,
     owner: String,
@@ -96,13 +109,10 @@ impl FileSource {
 impl Table {
     fn new(label: String, dtype: Dtype, shape: Vec<u64>, source: Source) -> Self {
         let row_bytes = shape[1..].iter().product::<u64>() as usize * dtype.bytes();
-        let place = match &source {
-            Source::Memory(bytes) => Place::Whole(bytes.clone()),
-            Source::File(_) if row_bytes == 0 => Place::Whole(Bytes::new(Arc::new([]))),
-            Source::File(_) => Place::Cold,
-        };
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let id = TableId(COUNT.fetch_add(1, Relaxed));
         let (resident, key, owner) = Default::default();
-        Self { label, dtype, shape, row_bytes, source, place: place.into(), resident, key, owner }
+        Self { id, label, dtype, shape, row_bytes, source, resident, key, owner }
     }
 
     pub fn in_memory(label: String, dtype: Dtype, shape: Vec<u64>, bytes: Bytes) -> Self {
@@ -111,14 +121,8 @@ impl Table {
         table
     }
 
-    /// A user's file. Unless it `is_watched`, it is read as it is at each moment.
-    pub fn in_file(
-        io: &Io,
-        (path, offset): (&Path, u64),
-        dtype: Dtype,
-        shape: Vec<u64>,
-        is_watched: bool,
-    ) -> Result<Self> {
+    pub fn in_file(io: &Io, rows: FileRows, dtype: Dtype, shape: Vec<u64>) -> Result<Self> {
+        let FileRows { path, offset, is_watched } = rows;
         let file = KnownFile::new(&io.disk, path)?;
         let key = fingerprint(&(path, offset, dtype, &shape, file.first));
         let bytes = shape.iter().product::<u64>() * dtype.bytes() as u64;
@@ -239,19 +243,22 @@ impl Table {
     /// The tables without repeats, in order of first appearance.
     pub fn distinct<'a>(tables: impl IntoIterator<Item = &'a Arc<Self>>) -> Vec<Arc<Self>> {
         let mut seen = std::collections::HashSet::new();
-        tables.into_iter().filter(|table| seen.insert(Arc::as_ptr(table))).cloned().collect()
+        tables.into_iter().filter(|table| seen.insert(table.id)).cloned().collect()
     }
 
-    pub fn place(&self) -> Place {
-        self.place.lock().clone()
+    /// All its rows, if they never were on disk or have no bytes.
+    pub(super) fn in_own_memory(&self) -> Option<HotRows> {
+        match &self.source {
+            Source::Memory(bytes) => Some(HotRows::own(self.rows(), bytes.clone())),
+            _ => (self.bytes() == 0)
+                .then(|| HotRows::own(self.rows(), Bytes::from_vec::<u8>(vec![]))),
+        }
     }
 
-    pub fn resident_bytes(&self) -> u64 {
-        self.place().resident_rows(self.rows()) * self.row_bytes as u64
-    }
-
-    pub fn set_place(&self, place: Place) {
-        *self.place.lock() = place;
+    /// Whether it comes into memory without a copy in scratch.
+    pub fn is_mappable(&self) -> bool {
+        self.file_source()
+            .is_none_or(|source| source.mappable || self.bytes() < Resident::COPIED_BYTES)
     }
 
     /// Fits the merging of nearby reads to the disk.

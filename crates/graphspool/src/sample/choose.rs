@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::view::View;
 use crate::base::random::Random;
+use crate::topology::View;
 
 /// About what a scan of a node's edges costs to set up, in steps over removed candidates.
 const MIN_SCAN: usize = 4096;

@@ -6,87 +6,69 @@ use std::sync::Arc;
 
 use super::Workspace;
 use super::many::{Batches, for_each_ticket};
-use super::pager::{Call, Script};
+use super::pager::{Progress, Script};
 use crate::Result;
-use crate::io::{DataFile, Extent, Io, OutputFile};
+use crate::io::{DataFile, Extent, Io, OutputFile, folder};
 use crate::memory::Pool;
-use crate::rows::{Packing, Place, Swept};
+use crate::rows::{Packing, Sweep};
 
+/// Each array has a file for each hop, and a process may have only so many open.
+const MAX_FILES: usize = 128;
+
+#[derive(Default)]
 pub struct EdgePacks {
-    places: Arc<[Place]>,
     /// For each call, its file and each batch's answer.
     calls: Vec<(Arc<DataFile>, Vec<Extent>)>,
-}
-
-fn file_name(call: usize) -> String {
-    format!("edges{call}.bin")
+    /// What making them read.
+    pub reads: u64,
+    pub bytes_read: u64,
 }
 
 impl EdgePacks {
-    /// Writes the packs into `folder`. Returns them, with the reads made and their bytes.
-    pub fn write(
-        io: &Io,
-        batches: Batches,
-        places: Arc<[Place]>,
-        (folder, memory_bytes): (&Path, u64),
-    ) -> Result<(Self, (u64, u64))> {
-        let (arrays, hops) = batches.source.paged();
-        let (mut packs, mut traffic) = (Self { places, calls: Vec::new() }, (0, 0));
-        for _ in 0..hops {
+    /// Writes the packs into `folder`. Their files go when the result does.
+    pub fn write(io: &Io, batches: Batches, folder: &Path, memory_bytes: u64) -> Result<Self> {
+        let ((arrays, hops), mut packs) = (batches.source.paged(), Self::default());
+        for _ in 0..hops.min(MAX_FILES / arrays.len().max(1)) {
             let advance = |at: usize, space: &mut Workspace, pool: &Pool| {
                 space.pager.script = Some(Script { stops: true, ..packs.script(at) });
-                let sampled = batches.source.sample(&batches.tickets[at], space, pool);
-                let calls = std::mem::take(&mut space.pager.unanswered);
-                if calls.is_empty() { sampled.map(|_| calls) } else { Ok(calls) }
+                batches.source.advance(&batches.tickets[at], space, pool)
             };
             let mut packings = Vec::new();
-            for_each_ticket(io, batches, advance, |_, calls: Vec<Call>| {
-                let share = memory_bytes / 2 / calls.len().max(1) as u64;
+            for_each_ticket(io, batches, advance, |_, progress| {
+                let Progress::Needs(calls) = progress else { return Ok(()) };
+                let share = memory_bytes / 2 / calls.len() as u64;
                 calls.into_iter().enumerate().try_for_each(|(at, (array, positions))| {
                     if at == packings.len() {
                         let spill = folder.join(format!("edge-requests{at}"));
-                        packings.push(Packing::new(
-                            io,
-                            arrays[array].array.elements.clone(),
-                            1,
-                            &spill,
-                            share,
-                        ));
+                        let table = arrays[array].array.elements.clone();
+                        packings.push(Packing::new(io, table, 1, &spill, share));
                     }
                     packings[at].add(0, &positions)
                 })
             })?;
             for packing in packings {
-                let path = folder.join(file_name(packs.calls.len()));
-                let (file, never) = (OutputFile::create(io, &path)?, (u64::MAX, |_| Ok(())));
-                let swept =
-                    packing.sweep(io, (&[&file], memory_bytes / 2), Swept::default(), never)?;
-                traffic = (traffic.0 + swept.reads, traffic.1 + swept.bytes_read);
+                let (path, table) =
+                    (folder.join(format!("edges{}.bin", packs.calls.len())), packing.table.clone());
+                let file = [OutputFile::create(io, &path)?];
+                let sweep = Sweep { io, table: &table, memory_bytes: memory_bytes / 2 };
+                let swept = sweep.fill(vec![packing.into_sink(&file)?])?;
+                packs.reads += swept.reads;
+                packs.bytes_read += swept.bytes_read;
                 packs.calls.push((DataFile::open(&*io.disk, &path)?, swept.lists));
             }
         }
-        Ok((packs, traffic))
-    }
-
-    /// `lists` is what `into_lists` gave.
-    pub fn open(
-        io: &Io,
-        folder: &Path,
-        places: Arc<[Place]>,
-        lists: Vec<Vec<Extent>>,
-    ) -> Result<Self> {
-        let open =
-            |(call, lists)| Ok((DataFile::open(&*io.disk, &folder.join(file_name(call)))?, lists));
-        Ok(Self { places, calls: lists.into_iter().enumerate().map(open).collect::<Result<_>>()? })
-    }
-
-    pub fn into_lists(self) -> Vec<Vec<Extent>> {
-        self.calls.into_iter().map(|(_, lists)| lists).collect()
+        Ok(packs)
     }
 
     /// For the batch at this place among those that were packed.
     pub fn script(&self, at: usize) -> Script {
         let answers = self.calls.iter().map(|(file, lists)| (file.clone(), lists[at].clone()));
-        Script { places: self.places.clone(), answers: answers.collect(), stops: false }
+        Script { answers: answers.collect(), stops: false }
+    }
+}
+
+impl Drop for EdgePacks {
+    fn drop(&mut self) {
+        self.calls.iter().for_each(|(file, _)| drop(folder::remove(file.path())));
     }
 }

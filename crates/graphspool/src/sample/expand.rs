@@ -6,16 +6,16 @@ use rustc_hash::FxHashSet;
 
 use super::Sampler;
 use super::choose::{Chooser, Part, Rule, resolve};
-use super::ends::pair_key;
 use super::node_map::NodeMap;
-use super::pager::Pager;
+use super::pager::{Pager, Progress};
 use super::request::SubgraphType;
-use super::view::View;
 use crate::Result;
 use crate::base::error::fail;
 use crate::base::random::Random;
-use crate::io::{Io, Reader};
+use crate::io::Io;
 use crate::memory::prefetch;
+use crate::rows::RowReader;
+use crate::topology::{View, pair_key};
 
 /// How many items ahead a loop starts loading what it will need.
 pub(super) const AHEAD: usize = 16;
@@ -58,7 +58,7 @@ pub(super) struct Tree {
 
 /// One thread's memory for sampling, kept from batch to batch.
 pub struct Workspace {
-    pub reader: Reader,
+    pub reader: RowReader,
     pub pager: Pager,
     pub(super) maps: Vec<NodeMap>,
     /// For each node type, how many nodes there were after the seeds and after each hop.
@@ -75,7 +75,7 @@ impl Workspace {
     pub fn new(io: &Io) -> Self {
         let (pager, maps, node_ends, edges, targets, trees, chooser) = Default::default();
         Self {
-            reader: Reader::new(io, Self::ARENA_BYTES),
+            reader: RowReader::new(io, Self::ARENA_BYTES),
             pager,
             maps,
             node_ends,
@@ -90,6 +90,11 @@ impl Workspace {
     pub fn bytes(&self) -> u64 {
         let edges: usize = self.edges.iter().map(|of| 16 * of.edges.len()).sum();
         (edges + self.pager.bytes + self.maps.iter().map(NodeMap::bytes).sum::<usize>()) as u64
+    }
+
+    /// Frees what a batch far larger than the usual ones has left.
+    pub fn shrink(&mut self) {
+        (self.maps, self.edges, self.chooser) = Default::default();
     }
 
     pub(super) fn reset(&mut self, node_types: usize, relations: usize) {
@@ -127,7 +132,7 @@ impl Sampler {
         space: &mut Workspace,
         views: &[View],
         stream: [u64; 3],
-    ) -> Result<()> {
+    ) -> Result<Progress> {
         space.mark_hop();
         for hop in 0..self.request.hops {
             for group in &self.groups {
@@ -147,7 +152,9 @@ impl Sampler {
             for (relation, view) in views.iter().enumerate() {
                 self.read_chosen(space, relation, view)?;
             }
-            space.pager.end_hop()?;
+            if let needs @ Progress::Needs(_) = space.pager.end_hop() {
+                return Ok(needs);
+            }
             (0..views.len()).for_each(|relation| self.discover(space, relation));
             space.mark_hop();
         }
@@ -157,7 +164,7 @@ impl Sampler {
                 .enumerate()
                 .try_for_each(|(relation, view)| self.induce(space, relation, view))?;
         }
-        Ok(())
+        Ok(Progress::Done)
     }
 
     fn check_size(&self, edges: &[Edges]) -> Result<()> {
@@ -204,7 +211,7 @@ impl Sampler {
         let fanout = usize::try_from(self.request.relations[group[0]].fanouts[hop]).ok();
         let last = self.request.time.as_ref().is_some_and(|rule| rule.last);
         let rule = Rule { fanout, replace: self.request.replace, last };
-        if fanout == Some(0) {
+        if fanout == Some(0) || frontier.is_empty() {
             return Ok(());
         }
         let map = &maps[self.graph.manifest.relations[group[0]].dst];

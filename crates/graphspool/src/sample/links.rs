@@ -1,14 +1,14 @@
 //! Link seeds: their ends, their negatives, and hiding them from their own batch.
 
-use super::ends::{Ends, pair_key};
 use super::expand::Workspace;
 use super::negatives::Negatives;
 use super::output::{Output, widen};
-use super::request::{Links, Match, SeedKind};
+use super::request::{Links, SeedKind};
 use super::seeds::Seeds;
 use super::{Sampler, Ticket};
 use crate::Result;
 use crate::base::random::Random;
+use crate::topology::{Ends, Match, pair_key};
 
 /// What one set of link seeds needs beside its request.
 pub(super) struct LinkSet {

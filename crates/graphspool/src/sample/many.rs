@@ -1,10 +1,13 @@
 //! Sampling many batches ahead of their use, on several threads.
 
+use std::sync::Arc;
+
 use crossbeam_channel::bounded;
 
-use super::{Array, EdgePacks, Subgraphs, Ticket, Workspace};
+use super::{Array, EdgePacks, Subgraphs, Ticket, Workspace, sample_checked};
 use crate::io::Io;
 use crate::memory::{Pool, cannot_spawn};
+use crate::rows::Residency;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -12,6 +15,7 @@ pub struct Batches<'a> {
     pub source: &'a dyn Subgraphs,
     pub tickets: &'a [Ticket],
     pub threads: usize,
+    pub residency: &'a Arc<Residency>,
     /// What was packed for these tickets.
     pub edges: Option<&'a EdgePacks>,
 }
@@ -25,14 +29,14 @@ pub fn sample_many<T: Send>(
 ) -> Result<()> {
     let sample = |at: usize, space: &mut Workspace, pool: &Pool| {
         space.pager.script = batches.edges.map(|packs| packs.script(at));
-        work(batches.source.sample(&batches.tickets[at], space, pool)?, space, pool)
+        work(sample_checked(batches.source, &batches.tickets[at], space, pool)?, space, pool)
     };
     for_each_ticket(io, batches, sample, sink)
 }
 
 pub(super) fn for_each_ticket<T: Send>(
     io: &Io,
-    Batches { tickets, threads, .. }: Batches,
+    Batches { tickets, threads, residency, .. }: Batches,
     work: impl Fn(usize, &mut Workspace, &Pool) -> Result<T> + Sync,
     mut sink: impl FnMut(usize, T) -> Result<()>,
 ) -> Result<()> {
@@ -45,6 +49,7 @@ pub(super) fn for_each_ticket<T: Send>(
             let ((sender, receiver), pool, work) = (bounded(0), &pool, &work);
             let run = move || {
                 let mut space = Workspace::new(io);
+                space.reader.residency = residency.clone();
                 for at in (first..tickets.len()).step_by(threads) {
                     if sender.send(Error::catch(|| work(at, &mut space, pool))).is_err() {
                         break;

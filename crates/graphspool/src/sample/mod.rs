@@ -1,11 +1,8 @@
 //! From seeds to a subgraph. The result depends on the request and the ticket, and nothing else.
 
-mod adjacency;
 mod choose;
 mod edge_packs;
-mod ends;
 mod expand;
-mod index;
 mod links;
 mod many;
 mod negatives;
@@ -16,25 +13,24 @@ mod request;
 mod sampler;
 mod scores;
 mod seeds;
-mod time;
-mod view;
 
 use std::sync::Arc;
 
-pub use adjacency::{Graph, OnDisk};
+use rustc_hash::FxHashMap;
+
 pub use edge_packs::EdgePacks;
-pub use ends::Ends;
 pub use expand::Workspace;
 pub use many::{Batches, sample_many};
-pub use pager::Script;
-pub use request::{Match, Request, Space};
-pub use sampler::Sampler;
+pub use pager::{Progress, Script};
+pub use request::Request;
+pub use sampler::{Limits, Sampler};
 
 use crate::Result;
 use crate::io::Io;
 use crate::memory::{Buffer, Pool};
-use crate::rows::Table;
+use crate::rows::{Space, Table};
 use crate::store::Dtype;
+use crate::topology::OnDisk;
 
 /// A field of a batch. Its key is a group (`n0`, `e1`, `s0`: a node type, a relation or a set of
 /// seeds, by number), a slash and a name.
@@ -54,6 +50,11 @@ impl Array {
             .expect("lookups name sampled arrays")
             .data
             .cast()
+    }
+
+    /// Where each array is, for a caller that looks up many.
+    pub fn places(arrays: &[Self]) -> FxHashMap<&str, usize> {
+        arrays.iter().enumerate().map(|(at, array)| (&*array.key, at)).collect()
     }
 }
 
@@ -76,6 +77,18 @@ pub struct Ticket {
     pub positions: Option<Vec<u64>>,
 }
 
+/// Samples a batch, and vouches for the topology that it came from.
+pub fn sample_checked(
+    source: &dyn Subgraphs,
+    ticket: &Ticket,
+    space: &mut Workspace,
+    pool: &Pool,
+) -> Result<Vec<Array>> {
+    // A topology that changes under the sampler may well make it panic.
+    let arrays = crate::Error::catch(|| source.sample(ticket, space, pool));
+    source.check_unchanged(space.reader.io()).and(arrays)
+}
+
 /// A supply of subgraphs: the sampler, or a spool of its results.
 pub trait Subgraphs: Send + Sync {
     fn batches(&self) -> u64;
@@ -87,6 +100,11 @@ pub trait Subgraphs: Send + Sync {
     }
 
     fn sample(&self, ticket: &Ticket, space: &mut Workspace, pool: &Pool) -> Result<Vec<Array>>;
+
+    /// Samples as far as the pager's script has answers.
+    fn advance(&self, _: &Ticket, _: &mut Workspace, _: &Pool) -> Result<Progress> {
+        Ok(Progress::Done)
+    }
 
     /// For each row of `space`, about the share of batches that ask for it.
     fn scores(&self, io: &Io, space: Space) -> Result<Vec<f32>>;

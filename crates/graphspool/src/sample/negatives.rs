@@ -2,19 +2,18 @@
 
 use std::sync::Arc;
 
-use super::adjacency::{Adjacency, Pins};
-use super::ends::{Ends, pair_key};
-use super::request::{Links, NegativeRule, Request, TimeRule};
+use super::request::{Links, NegativeRule, Request};
 use crate::Result;
 use crate::base::error::fail;
 use crate::base::random::Random;
-use crate::io::Reader;
-use crate::rows::Table;
+use crate::rows::{RowReader, Table};
+use crate::topology::{Adjacency, Ends, Opener, TimeRule, pair_key};
 
 /// How many true edges may be drawn in a row before the candidates are searched in order.
 const MAX_DRAWS: usize = 1000;
 /// How many sources a binary negative searches in that way.
 const MAX_SEARCHES: usize = 64;
+const READER_BYTES: usize = 2 << 20;
 
 /// The nodes that may be one end of a negative.
 struct Candidates {
@@ -27,7 +26,7 @@ struct Candidates {
 
 impl Candidates {
     fn new(
-        reader: &mut Reader,
+        reader: &mut RowReader,
         count: u64,
         time: Option<(&TimeRule, &Table)>,
         weight: Option<&Table>,
@@ -92,16 +91,16 @@ pub(super) struct Negatives {
 
 impl Negatives {
     pub fn new(
-        pins: &mut Pins,
+        opener: &mut Opener,
         (request, tables): (&Request, &[Arc<Table>]),
         links: &Links,
         filter: bool,
     ) -> Result<Self> {
-        let mut reader = Reader::new(pins.io, Reader::ARENA_BYTES);
+        let mut reader = RowReader::new(opener.io, READER_BYTES);
         let [src, dst] = [(links.src, 0), (links.dst, 1)].map(|(node_type, end)| {
             let table = |at: Option<usize>| at.map(|at| &*tables[at]);
             let time = request.time.as_ref().zip(table(request.node_times[node_type]));
-            let count = pins.graph.manifest.nodes[node_type].count;
+            let count = opener.graph.manifest.nodes[node_type].count;
             Candidates::new(&mut reader, count, time, table(links.weights[end]))
         });
         let mut true_pairs = Vec::new();
@@ -111,7 +110,7 @@ impl Negatives {
             true_pairs.extend(pairs.iter().map(|&[src, dst]| pair_key(src, dst)));
             true_pairs.sort_unstable();
         }
-        let true_edges = links.relation.filter(|_| filter).map(|at| pins.stored(at, false));
+        let true_edges = links.relation.filter(|_| filter).map(|at| opener.stored(at, false));
         Ok(Self { ends: [src?, dst?], true_edges: true_edges.transpose()?, true_pairs })
     }
 
@@ -128,7 +127,7 @@ impl Negatives {
         rule: &NegativeRule,
         time: Option<(&TimeRule, &[i64])>,
         mut random: Random,
-        reader: &mut Reader,
+        reader: &mut RowReader,
     ) -> Result<()> {
         let (positives, monitor) = (src.len(), reader.io().monitor.clone());
         // A failed read ends the search, as a free pair does.

@@ -2,11 +2,11 @@
 
 use super::expand::{AHEAD, Workspace};
 use super::request::SubgraphType;
-use super::view::View;
 use super::{Array, Sampler};
 use crate::Result;
 use crate::memory::Pool;
 use crate::store::Dtype;
+use crate::topology::View;
 
 pub(super) struct Output<'a> {
     pub pool: &'a Pool,

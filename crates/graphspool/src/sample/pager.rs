@@ -6,20 +6,25 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::OnDisk;
-use crate::base::error::Kind;
-use crate::io::{DataFile, Extent, Reader};
-use crate::rows::{Place, Table};
-use crate::{Error, Result};
+use crate::Result;
+use crate::io::{DataFile, Extent};
+use crate::rows::{RowReader, Table};
+use crate::scratch::optional;
+use crate::topology::OnDisk;
 
-/// What was packed for the next batch.
+/// What was packed for the next batch, under the residency that its reader has.
 pub struct Script {
-    /// For each paged array, what was resident then.
-    pub places: Arc<[Place]>,
     /// The cold elements of its first calls.
     pub answers: Vec<(Arc<DataFile>, Extent)>,
     /// Whether later calls are only noted, and end the sampling with their hop.
     pub stops: bool,
+}
+
+/// How far a batch could be sampled.
+pub enum Progress {
+    Done,
+    /// The cold positions of each call of the next hop.
+    Needs(Vec<Call>),
 }
 
 /// A paged array, by number, and positions in it.
@@ -28,8 +33,7 @@ pub type Call = (usize, Vec<u64>);
 #[derive(Default)]
 pub struct Pager {
     pub script: Option<Script>,
-    /// The cold positions of each call at which the script stopped.
-    pub unanswered: Vec<Call>,
+    unanswered: Vec<Call>,
     /// If present, it gains all the positions of every call.
     pub record: Option<Vec<Call>>,
     /// How long the latest batch waited for the disk.
@@ -48,15 +52,14 @@ impl Pager {
     /// Fills `out` with the elements at `positions`, unless the script stops here.
     pub(super) fn fetch(
         &mut self,
-        reader: &mut Reader,
+        reader: &mut RowReader,
         &OnDisk { number, ref array, .. }: &OnDisk,
         positions: &[u64],
         out: &mut [u8],
     ) -> Result<()> {
         let script = self.script.as_ref();
-        let place = script.map_or_else(|| array.blocks.place(), |of| of.places[number].clone());
         let (found, answer) =
-            (array.locate(place, positions), script.and_then(|of| of.answers.get(self.calls)));
+            (array.locate(reader, positions), script.and_then(|of| of.answers.get(self.calls)));
         self.calls += 1;
         self.bytes = self.bytes.max(40 * positions.len());
         if let Some(record) = &mut self.record {
@@ -66,13 +69,12 @@ impl Pager {
             self.unanswered.push((number, found.cold));
             return Ok(());
         }
-        array.take(&found, out, |cold| {
+        array.take(reader, &found, out, |reader, cold| {
             if let Some((file, extent)) = answer {
-                match Table::read_extent_into(reader, file, extent, cold) {
-                    Err(e) if e.kind != Kind::Cancelled => {
-                        reader.io().monitor.warn(format!("{e} Its edges were read from the store."))
-                    }
-                    result => return result,
+                let read = Table::read_extent_into(reader, file, extent, cold);
+                if optional(reader.io(), read, Some("its edges are read from the store"))?.is_some()
+                {
+                    return Ok(());
                 }
             }
             let started = Instant::now();
@@ -82,8 +84,10 @@ impl Pager {
         })
     }
 
-    /// Ends the sampling if a call of this hop went unanswered.
-    pub(super) fn end_hop(&self) -> Result<()> {
-        if self.unanswered.is_empty() { Ok(()) } else { Err(Error::cancelled()) }
+    pub(super) fn end_hop(&mut self) -> Progress {
+        match std::mem::take(&mut self.unanswered) {
+            calls if calls.is_empty() => Progress::Done,
+            calls => Progress::Needs(calls),
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::topology::{Match, TimeRule};
+
 /// A place in the list of tables that comes with a request.
 pub type TableRef = usize;
 
@@ -80,15 +82,6 @@ pub enum SeedTime {
     ByRow(TableRef),
 }
 
-/// How an edge is recognised as a target, or as held out.
-#[derive(Clone, Copy, Hash, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Match {
-    Row,
-    Pair,
-    FlippedPair,
-}
-
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct RelationRequest {
@@ -112,37 +105,10 @@ pub struct HeldOut {
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct TimeRule {
-    pub last: bool,
-    pub strict: bool,
-    pub window: Option<serde_json::Number>,
-    /// Whether times are compared as floats.
-    pub float: bool,
-}
-
-#[derive(Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
 pub struct NegativeRule {
     pub triplet: bool,
     pub amount: f64,
     pub filter: bool,
-}
-
-/// What a column's rows stand for. Columns of one space share a ranking.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Space {
-    Nodes(usize),
-    /// The rows of a relation that owns its rows.
-    Edges(usize),
-    /// The blocks of an adjacency on disk, named after its sources.
-    Blocks(u64),
-}
-
-impl Space {
-    pub(super) fn blocks_of(sources: &crate::rows::Table) -> Self {
-        Self::Blocks(xxhash_rust::xxh3::xxh3_64(sources.key().as_bytes()))
-    }
 }
 
 impl Request {

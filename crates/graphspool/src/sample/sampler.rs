@@ -1,24 +1,35 @@
 //! The sampler of one request.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::adjacency::{Adjacency, Graph, OnDisk, Pins};
-use super::ends::Ends;
 use super::links::LinkSet;
 use super::negatives::Negatives;
 use super::output::Output;
 use super::request::{SeedKind, SeedTime, SubgraphType};
-use super::view::View;
-use super::{Array, Request, Space, Subgraphs, Ticket, Workspace, index};
+use super::{Array, Progress, Request, Subgraphs, Ticket, Workspace};
 use crate::Result;
+use crate::budget::Granter;
 use crate::io::Io;
 use crate::memory::Pool;
-use crate::rows::Table;
+use crate::rows::{Space, Table};
 use crate::store::fingerprint;
+use crate::topology::{Adjacency, Ends, Graph, HeldOut, OnDisk, Opener, Recipe, View};
 
 const MAX_BATCH_EDGES: u64 = 1 << 31;
 /// What an edge takes while it is sampled, and then in the batch.
 const BATCH_EDGE_BYTES: u64 = 40;
+
+pub struct Limits<'a> {
+    /// No more of the topology than this is read in.
+    pub memory_bytes: u64,
+    /// What no batch can outgrow, whatever the budget.
+    pub machine_bytes: u64,
+    /// The edges of a relation stay on disk if its sources take this much.
+    pub paged_from_bytes: u64,
+    /// For building indexes.
+    pub granter: Granter<'a>,
+}
 
 pub struct Sampler {
     pub(super) graph: Arc<Graph>,
@@ -56,42 +67,55 @@ impl Sampler {
         (bytes, reads_lists || request.negatives.as_ref().is_some_and(|rule| rule.filter))
     }
 
-    /// Builds missing indexes and maps the topology, reading in at most `memory_bytes` of it.
-    /// If it is `paged`, only the offsets are mapped.
+    /// Builds missing indexes and maps the topology.
     pub fn new(
         io: &Io,
         graph: Arc<Graph>,
-        (request, tables): (Arc<Request>, Vec<Arc<Table>>),
-        ([memory_bytes, machine_bytes], paged): ([u64; 2], bool),
+        request: Arc<Request>,
+        tables: Vec<Arc<Table>>,
+        limits: Limits,
     ) -> Result<Self> {
-        let mut pins = Pins { limit_bytes: memory_bytes, ..Pins::new(io, &graph, paged) };
-        let relations = &graph.manifest.relations;
-        let adjacencies =
-            (0..relations.len()).map(|at| index::open(&mut pins, &request, &tables, at));
-        let adjacencies = adjacencies.collect::<Result<_>>()?;
-        let mut groups: Vec<Vec<usize>> = Vec::new();
-        for (at, relation) in relations.iter().enumerate() {
-            let shares = |group: &&mut Vec<usize>| {
-                request.shared_fanout && relations[group[0]].dst == relation.dst
+        let Limits { memory_bytes, machine_bytes, paged_from_bytes, granter } = limits;
+        let mut opener = Opener::new(io, &graph, paged_from_bytes);
+        opener.limit_bytes = memory_bytes;
+        let (mut adjacencies, mut groups, mut group_into) =
+            (Vec::new(), Vec::new(), HashMap::new());
+        for (at, (relation, asked)) in
+            graph.manifest.relations.iter().zip(&request.relations).enumerate()
+        {
+            let table = |at: Option<usize>| at.map(|at| &*tables[at]);
+            let held_out = asked.held_out.iter().map(|of| HeldOut {
+                split: &tables[of.rows],
+                of: of.of,
+                by: of.by,
+            });
+            let recipe = Recipe {
+                relation: at,
+                rule: request.time.as_ref(),
+                edge_time: table(asked.time),
+                source_time: table(request.node_times[relation.src]),
+                weight: table(asked.weight),
+                held_out: held_out.collect(),
             };
-            match groups.iter_mut().find(shares) {
-                Some(group) => group.push(at),
-                None => groups.push(vec![at]),
-            }
+            adjacencies.push(recipe.open(&mut opener, granter)?);
+            let sharers = if request.shared_fanout { relation.dst } else { at };
+            let group = *group_into.entry(sharers).or_insert(groups.len());
+            groups.resize(groups.len().max(group + 1), Vec::new());
+            groups[group].push(at);
         }
         let open_links = |kind: &SeedKind| {
             let SeedKind::Links(links) = kind else { return Ok(None) };
             let ends = match (links.pairs, links.relation) {
                 (Some(pairs), _) => Ends::given(tables[pairs].clone()),
                 (None, relation) => {
-                    Ends::open(&mut pins, relation.expect("rows belong to a relation"))?
+                    Ends::open(&mut opener, relation.expect("rows belong to a relation"))?
                 }
             };
             let negatives = request.negatives.as_ref();
             let negatives = negatives
-                .map(|rule| Negatives::new(&mut pins, (&request, &tables), links, rule.filter));
+                .map(|rule| Negatives::new(&mut opener, (&request, &tables), links, rule.filter));
             let aligned =
-                links.aligned.iter().map(|&(relation, _)| Ends::open(&mut pins, relation));
+                links.aligned.iter().map(|&(relation, _)| Ends::open(&mut opener, relation));
             let aligned = aligned.collect::<Result<_>>()?;
             Ok(Some(LinkSet { ends, aligned, negatives: negatives.transpose()? }))
         };
@@ -99,8 +123,8 @@ impl Sampler {
             request.seeds.iter().map(|set| &set.kind).map(open_links).collect::<Result<_>>()?;
         let keys: Vec<&str> = tables.iter().map(|table| table.key()).collect();
         let text = serde_json::to_string(&*request).expect("a request is plain data");
-        let (fingerprint, pinned) = (fingerprint(&(&graph.manifest.id, text, keys)), pins.tables);
-        let paged = pins.paged.unwrap_or_default();
+        let (fingerprint, pinned) = (fingerprint(&(&graph.manifest.id, text, keys)), opener.pinned);
+        let paged = opener.paged;
         let largest = paged.iter().map(|of| of.array.elements.bytes()).max().unwrap_or(0);
         let arena_bytes = (largest as usize / 256).min(2 << 20);
         Ok(Self {
@@ -117,6 +141,23 @@ impl Sampler {
             fingerprint,
         })
     }
+
+    fn views(&self) -> Vec<View<'_>> {
+        self.adjacencies.iter().map(Adjacency::view).collect()
+    }
+
+    fn grow(
+        &self,
+        ticket: &Ticket,
+        space: &mut Workspace,
+        views: &[View],
+        out: &mut Output,
+    ) -> Result<Progress> {
+        space.reset(self.graph.manifest.nodes.len(), views.len());
+        space.reader.widen(self.arena_bytes);
+        self.plant(ticket, space, out)?;
+        self.expand(space, views, [ticket.seed, ticket.epoch, ticket.index])
+    }
 }
 
 impl Subgraphs for Sampler {
@@ -126,15 +167,17 @@ impl Subgraphs for Sampler {
     }
 
     fn sample(&self, ticket: &Ticket, space: &mut Workspace, pool: &Pool) -> Result<Vec<Array>> {
-        let views: Vec<View> = self.adjacencies.iter().map(Adjacency::view).collect();
-        let mut out = Output { pool, arrays: Vec::new() };
-        space.reset(self.graph.manifest.nodes.len(), views.len());
-        space.reader.widen(self.arena_bytes);
-        self.plant(ticket, space, &mut out)?;
-        self.expand(space, &views, [ticket.seed, ticket.epoch, ticket.index])?;
+        let (views, mut out) = (self.views(), Output { pool, arrays: Vec::new() });
+        let Progress::Done = self.grow(ticket, space, &views, &mut out)? else {
+            unreachable!("only `advance` is given a script that stops")
+        };
         space.pager.bytes += self.arena_bytes;
         self.emit(space, &views, &mut out)?;
         Ok(out.arrays)
+    }
+
+    fn advance(&self, ticket: &Ticket, space: &mut Workspace, pool: &Pool) -> Result<Progress> {
+        self.grow(ticket, space, &self.views(), &mut Output { pool, arrays: Vec::new() })
     }
 
     fn scores(&self, io: &Io, space: Space) -> Result<Vec<f32>> {

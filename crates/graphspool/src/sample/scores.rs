@@ -3,18 +3,18 @@
 
 use rayon::prelude::*;
 
-use super::adjacency::Adjacency;
 use super::request::SeedKind;
-use super::view::View;
-use super::{Sampler, Space, Subgraphs};
+use super::{Sampler, Subgraphs};
 use crate::Result;
-use crate::io::{Io, Reader};
+use crate::io::Io;
 use crate::memory::{prefetch, scattered_zeros, thread_pool};
-use crate::rows::Paged;
+use crate::rows::{Paged, RowReader, Space};
+use crate::topology::{Adjacency, View};
 
 /// Each looks through all the draws, so more would gain little.
 const MAX_THREADS: usize = 4;
 const CHUNK: u64 = 1 << 16;
+const READER_BYTES: usize = 4 << 20;
 /// Orders the nodes that these seeds never reach by degree, for the graph's other loaders.
 const PRIOR_PER_EDGE: f32 = 4e-9;
 const PRIOR_MAX_EDGES: usize = 1000;
@@ -48,7 +48,7 @@ impl Sampler {
 
     /// How many times a batch has each node as a seed, on average.
     fn seed_rates(&self, io: &Io) -> Result<PerNode> {
-        let (mut rates, mut reader) = (self.zeros(), Reader::new(io, Reader::ARENA_BYTES));
+        let (mut rates, mut reader) = (self.zeros(), RowReader::new(io, READER_BYTES));
         let each = 1.0 / self.batches().max(1) as f32;
         for (at, set) in self.request.seeds.iter().enumerate() {
             for start in (0..set.count).step_by(CHUNK as usize) {
@@ -116,7 +116,7 @@ impl Sampler {
         let steps = hops as u64 * views.iter().map(|view| view.offsets.len() as u64).sum::<u64>();
         let task = io.monitor.task("ranking rows", steps, "nodes");
         let mut own = scattered_zeros(self.own_scores(space) as usize);
-        let mut reader = Reader::new(io, Reader::ARENA_BYTES);
+        let mut reader = RowReader::new(io, READER_BYTES);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let (threads, mut draws) = (thread_pool(cores.min(MAX_THREADS))?, Vec::new());
         let (mut seen, mut frontier) = (self.zeros(), self.seed_rates(io)?);

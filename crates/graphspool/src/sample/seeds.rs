@@ -7,7 +7,7 @@ use super::{Sampler, Ticket};
 use crate::Result;
 use crate::base::error::fail;
 use crate::base::random::{Permutation, Random};
-use crate::io::Reader;
+use crate::rows::RowReader;
 use crate::store::Dtype;
 
 /// A batch's share of one set of seeds.
@@ -61,7 +61,7 @@ impl Sampler {
 
     pub(super) fn rows_at(
         &self,
-        reader: &mut Reader,
+        reader: &mut RowReader,
         set: usize,
         positions: &[u64],
     ) -> Result<Vec<u64>> {
@@ -71,7 +71,7 @@ impl Sampler {
         Ok(bytemuck::cast_vec(table.dtype.to_ints(&table.read(reader, positions)?)))
     }
 
-    fn seeds_of(&self, reader: &mut Reader, ticket: &Ticket) -> Result<Vec<Seeds>> {
+    fn seeds_of(&self, reader: &mut RowReader, ticket: &Ticket) -> Result<Vec<Seeds>> {
         let all = self.positions_of(ticket)?;
         let (mut start, mut first_group, mut sets) = (0, 0, Vec::new());
         for (at, set) in self.request.seeds.iter().enumerate() {

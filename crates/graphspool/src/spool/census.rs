@@ -7,14 +7,14 @@ use std::sync::Arc;
 use super::writer::Order;
 use super::{Largest, record};
 use crate::Result;
+use crate::budget::{Offer, Tier, share_out};
 use crate::io::Io;
-use crate::rows::{Ranking, Table, Tier, share_out};
-use crate::sample::{Array, Lookup, Space, sample_many};
+use crate::rows::{HotSet, Ranking, Space, Table};
+use crate::sample::{Array, Lookup, sample_many};
 
 /// The hot rows of one column.
 pub struct Choice {
-    pub ranking: Option<Arc<Ranking>>,
-    pub count: u64,
+    pub hot: HotSet,
     pub tiers: Vec<Tier>,
 }
 
@@ -31,7 +31,7 @@ pub fn take(io: &Io, order: &Order, tables: &[Arc<Table>]) -> Result<Census> {
         let mut own = order.packed.iter().filter(|of| Arc::ptr_eq(&of.table, table));
         own.find_map(|of| of.space)
     };
-    // Counts and then ranks take four bytes a row. A space that cannot have them has no hot rows.
+    // Counts and then slots take four bytes a row. A space that cannot have them has no hot rows.
     let (mut counts, mut room) = (BTreeMap::<Space, Vec<f32>>::new(), order.working_bytes / 2);
     for (space, table) in tables.iter().filter_map(|table| Some((space_of(table)?, table))) {
         if !counts.contains_key(&space) && table.rows() <= Ranking::MAX_ROWS.min(room / 4) {
@@ -47,11 +47,8 @@ pub fn take(io: &Io, order: &Order, tables: &[Arc<Table>]) -> Result<Census> {
     let (mut largest, mut record_bytes, mut rows_bytes, mut requests) =
         (Largest::default(), 0, 0, 0);
     let measure = |arrays: Vec<Array>, _: &mut _, _: &_| {
-        let mut bytes = Vec::new();
-        arrays
-            .iter()
-            .for_each(|array| record::encode(&mut bytes, array.dtype, &array.shape, &array.data));
-        Ok((arrays, bytes.len() as u64))
+        let stored = record::encode_all(&arrays).len() as u64;
+        Ok((arrays, stored))
     };
     sample_many(io, order.batches, measure, |_, (arrays, stored)| {
         for (space, key) in &counted {
@@ -86,14 +83,17 @@ pub fn take(io: &Io, order: &Order, tables: &[Arc<Table>]) -> Result<Census> {
         let mut choices: Vec<Choice> = (rankings.map(|ranking| {
             let tiers =
                 ranking.iter().flat_map(|ranking| &ranking.tiers).filter(|tier| tier.score > 0.0);
-            Choice { tiers: tiers.copied().collect(), ranking, count: 0 }
+            Choice { tiers: tiers.copied().collect(), hot: HotSet { ranking, count: 0 } }
         }))
         .collect();
-        let offers: Vec<_> =
-            choices.iter().zip(tables).map(|(c, table)| (&c.tiers[..], table.row_bytes)).collect();
+        let offers: Vec<_> = choices
+            .iter()
+            .zip(tables)
+            .map(|(c, table)| Offer::new(table.row_bytes, &c.tiers, u64::MAX))
+            .collect();
         let (counts, mut hot_bytes, mut served) = (share_out(&offers, hot_bytes), 0, 0.0);
         for ((choice, table), count) in choices.iter_mut().zip(tables).zip(counts) {
-            choice.count = count;
+            choice.hot.count = count;
             hot_bytes += count * table.row_bytes as u64;
             choice.tiers.iter_mut().fold(count, |left, tier| {
                 tier.rows = tier.rows.min(left);

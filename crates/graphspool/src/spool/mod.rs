@@ -2,15 +2,15 @@
 
 mod census;
 mod reader;
-mod record;
+pub mod record;
 mod writer;
 
 use serde::{Deserialize, Serialize};
 
 pub use reader::Spool;
-pub use writer::{Order, write};
+pub use writer::{Order, least_working_bytes, write};
 
-use crate::rows::Tier;
+use crate::budget::Tier;
 use crate::store::{ArrayEntry, Format};
 
 const FORMAT: Format = Format { name: "graphspool-spool", oldest: 1, newest: 1 };

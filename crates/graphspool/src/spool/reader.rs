@@ -8,8 +8,8 @@ use crate::Result;
 use crate::base::error::{Kind, fail};
 use crate::io::{DataFile, Extent, Io, KnownFile, Reader, folder};
 use crate::memory::Pool;
-use crate::rows::{Catalog, Table};
-use crate::sample::{Array, Batches, Lookup, Space, Subgraphs, Ticket, Workspace, sample_many};
+use crate::rows::{Catalog, Space, Table};
+use crate::sample::{Array, Batches, Lookup, Subgraphs, Ticket, Workspace, sample_many};
 use crate::scratch::Scratch;
 use crate::store::{ArrayEntry, Dtype, MANIFEST, document};
 
@@ -202,7 +202,13 @@ impl Subgraphs for Spool {
         let mut scores = vec![0.0; self.score_bytes(space) as usize / 4];
         sample_many(
             io,
-            Batches { source: self, tickets: &tickets, threads: 2, edges: None },
+            Batches {
+                source: self,
+                tickets: &tickets,
+                threads: 2,
+                residency: &Arc::default(),
+                edges: None,
+            },
             |arrays, _, _| Ok(arrays),
             |_, arrays| {
                 let rows = self.space(space).flat_map(|(_, _, key)| Array::ids(&arrays, key));

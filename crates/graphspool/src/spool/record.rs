@@ -36,6 +36,12 @@ pub fn encode(out: &mut Vec<u8>, dtype: Dtype, shape: &[u64], data: &[u8]) {
     }
 }
 
+pub fn encode_all(arrays: &[Array]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(arrays.iter().map(|array| array.data.len() / 2).sum());
+    arrays.iter().for_each(|array| encode(&mut bytes, array.dtype, &array.shape, &array.data));
+    bytes
+}
+
 fn widen<const N: usize>(out: &mut [u64], data: &[u8]) {
     for (out, narrow) in out.iter_mut().zip(data.as_chunks::<N>().0) {
         let mut wide = [0; 8];

@@ -6,6 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::census::{self, Choice};
@@ -14,8 +15,8 @@ use crate::Result;
 use crate::base::error::{Kind, fail, show_bytes};
 use crate::io::folder::{self, Staging, Volume};
 use crate::io::{Extent, Io, OutputFile, PAGE_BYTES, Stream};
-use crate::memory::{Bytes, Pool};
-use crate::rows::{Packing, Place, Swept, Table};
+use crate::memory::Pool;
+use crate::rows::{Checkpoints, HotSet, Located, Packing, Sink, Sweep, Swept, Table};
 use crate::sample::{Array, Batches, Lookup, Workspace, sample_many};
 use crate::store::{
     ArrayEntry, Dtype, FileEntry, Format, MANIFEST, document, fingerprint, unique_id,
@@ -58,6 +59,13 @@ struct Progress {
     columns: Vec<Swept>,
 }
 
+/// A sweep buffers at least a page for each pack.
+pub fn least_working_bytes(batches: usize, packed: &[Lookup]) -> u64 {
+    let mut keys = FxHashMap::<_, usize>::default();
+    packed.iter().for_each(|of| *keys.entry(of.table.id).or_default() += 1);
+    (2 * PAGE_BYTES * batches * keys.into_values().max().unwrap_or(0)) as u64
+}
+
 pub fn write(io: &Io, target: &Path, order: &Order) -> Result<Manifest> {
     if order.batches.tickets.len() * (1 + order.packed.len()) > MAX_EXTENTS {
         let count = order.batches.tickets.len();
@@ -67,9 +75,7 @@ pub fn write(io: &Io, target: &Path, order: &Order) -> Result<Manifest> {
             target.display()
         );
     }
-    // A sweep buffers at least a page for each batch.
-    let keys = order.packed.iter().map(|of| order.lookups_of(&of.table).count()).max();
-    let least = (2 * PAGE_BYTES * order.batches.tickets.len() * keys.unwrap_or(0)) as u64;
+    let least = least_working_bytes(order.batches.tickets.len(), &order.packed);
     if least > order.working_bytes {
         let (count, more) = (order.batches.tickets.len(), show_bytes(least - order.working_bytes));
         fail!(
@@ -80,7 +86,6 @@ pub fn write(io: &Io, target: &Path, order: &Order) -> Result<Manifest> {
     }
     let mut staging = Staging::begin(target, true)?;
     let written = fill(io, &staging, target, order);
-    let written = written.map_err(|e| order.batches.source.check_unchanged(io).err().unwrap_or(e));
     let resumable = folder::exists(&staging.path().join(PROGRESS));
     match written {
         Ok(manifest) => staging.publish(io).map(|()| manifest),
@@ -96,8 +101,7 @@ pub fn write(io: &Io, target: &Path, order: &Order) -> Result<Manifest> {
 fn fill(io: &Io, staging: &Staging, target: &Path, order: &Order) -> Result<Manifest> {
     let (root, tables) = (staging.path(), Table::distinct(order.packed.iter().map(|of| &of.table)));
     let census = census::take(io, order, &tables)?;
-    let hot: Vec<_> =
-        census.choices.iter().map(|c| (c.ranking.as_ref().map(|r| &r.id), c.count)).collect();
+    let hot: Vec<_> = census.choices.iter().map(|choice| choice.hot.name()).collect();
     let fields: Vec<_> =
         order.packed.iter().map(|of| (&of.key, &of.rows, of.table.key())).collect();
     let plan = fingerprint(&(
@@ -130,25 +134,20 @@ fn fill(io: &Io, staging: &Staging, target: &Path, order: &Order) -> Result<Mani
     }
 
     let share = order.working_bytes / 4 / tables.len().max(1) as u64;
-    let mut packings = Vec::new();
-    for (at, (table, choice)) in tables.iter().zip(&census.choices).enumerate() {
-        let spill = root.join(format!("requests{at}"));
-        let mut packing = Packing::new(io, table.clone(), order.parts + 1, &spill, share);
-        if let Some(ranking) = &choice.ranking {
-            packing.add_hot(order.parts, ranking, choice.count)?;
-        }
-        packings.push(packing);
-    }
+    let packing = |(at, table): (usize, &Arc<Table>)| {
+        Packing::new(io, table.clone(), order.parts, &root.join(format!("requests{at}")), share)
+    };
+    let mut packings: Vec<_> = tables.iter().enumerate().map(packing).collect();
     let mut manifest = write_records(io, root, order, &census.choices, &mut packings)?;
     for (at, (packing, choice)) in packings.into_iter().zip(census.choices).enumerate() {
         let keys = order.lookups_of(&packing.table).map(|of| of.key.clone()).collect();
-        let mut arrays = sweep(io, root, order, packing, (at, &mut progress))?;
+        let mut arrays = ColumnSweep { io, root, order, column: at, hot: &choice.hot }
+            .run(packing, &mut progress)?;
         let hot = arrays.pop().expect("the hot file is the last");
         manifest.columns.push(Column { keys, hot, tiers: choice.tiers });
         manifest.parts.iter_mut().zip(arrays).for_each(|(part, pack)| part.packs.push(pack));
     }
     (0..order.parts).try_for_each(|part| folder::sync(io, &root.join(part_name(part))))?;
-    order.batches.source.check_unchanged(io)?;
     document::write(io, &root.join(MANIFEST), FORMAT, &manifest)?;
     folder::remove(&root.join(PROGRESS))?;
     Ok(manifest)
@@ -186,7 +185,7 @@ struct Encoded {
 
 fn encode(
     order: &Order,
-    columns: &[(Arc<Table>, Place)],
+    columns: &[(Arc<Table>, &HotSet)],
     mut arrays: Vec<Array>,
     (space, pool): (&mut Workspace, &Pool),
 ) -> Result<Encoded> {
@@ -202,10 +201,10 @@ fn encode(
         record::encode(&mut bytes, array.dtype, &array.shape, &array.data);
         size.record_bytes += array.data.len() as u64;
     }
-    for (column, (table, place)) in columns.iter().enumerate() {
+    for (column, (table, hot)) in columns.iter().enumerate() {
         for lookup in order.lookups_of(table) {
             let rows = Array::ids(&arrays, &lookup.rows);
-            let located = place.locate(rows, 0, pool)?;
+            let located = Located::new(rows, hot, None, pool)?;
             let slots = bytemuck::cast_slice(located.slots(rows));
             record::encode(&mut bytes, Dtype::Int64, &[rows.len() as u64], slots);
             size.record_bytes += 16 * rows.len() as u64;
@@ -225,11 +224,8 @@ fn write_records(
     choices: &[Choice],
     packings: &mut [Packing],
 ) -> Result<Manifest> {
-    let column = |(choice, packing): (&Choice, &Packing)| {
-        let (ranking, rows) = (choice.ranking.clone(), Bytes::new(Arc::new([])));
-        (packing.table.clone(), Place::Hot { ranking, rows, count: choice.count })
-    };
-    let columns: Vec<_> = choices.iter().zip(&*packings).map(column).collect();
+    let columns: Vec<_> =
+        packings.iter().zip(choices).map(|(of, choice)| (of.table.clone(), &choice.hot)).collect();
     let mut files = Vec::new();
     for part in (0..order.parts).map(|part| root.join(part_name(part))) {
         folder::create(&part)?;
@@ -265,36 +261,45 @@ fn write_records(
     })
 }
 
-/// Returns each part's packs, and then the hot file.
-fn sweep(
-    io: &Io,
-    root: &Path,
-    order: &Order,
-    packing: Packing,
-    (column, progress): (usize, &mut Progress),
-) -> Result<Vec<ArrayEntry>> {
-    let packs = (0..order.parts).map(|part| part_name(part).join(format!("packs{column}.bin")));
-    let names = packs.chain([format!("hot{column}.bin").into()]);
-    let files =
-        names.map(|name| OutputFile::resume(io, &root.join(name))).collect::<Result<Vec<_>>>()?;
-    let (table, homes, start) =
-        (packing.table.clone(), packing.files(), progress.columns[column].clone());
-    let mut save = |swept: Swept| {
-        files.iter().try_for_each(|file| file.sync().map(drop))?;
-        (0..order.parts).try_for_each(|part| folder::sync(io, &root.join(part_name(part))))?;
-        progress.columns[column] = swept;
-        document::write(io, &root.join(PROGRESS), PROGRESS_FORMAT, &*progress)
-    };
-    // Saving writes out every buffer, so it comes after several times their size.
-    let memory_bytes = (order.working_bytes / 4).min(MAX_PACKER_BYTES);
-    let swept = packing.sweep(
-        io,
-        (&Vec::from_iter(&files), memory_bytes),
-        start,
-        (4 * memory_bytes, &mut save),
-    )?;
-    save(swept.clone())?;
-    let lists_in = |at| swept.lists.iter().zip(&homes).filter(move |(_, home)| **home == at);
-    let extents = |at| lists_in(at).map(|(list, _)| list.clone()).collect();
-    files.iter().enumerate().map(|(at, file)| seal(root, file, Some(&table), extents(at))).collect()
+struct ColumnSweep<'a> {
+    io: &'a Io,
+    root: &'a Path,
+    order: &'a Order<'a>,
+    column: usize,
+    hot: &'a HotSet,
+}
+
+impl ColumnSweep<'_> {
+    /// Returns each part's packs, and then the hot file.
+    fn run(self, packing: Packing, progress: &mut Progress) -> Result<Vec<ArrayEntry>> {
+        let (Self { io, root, order, column, hot }, parts) = (&self, self.order.parts);
+        let packs = (0..parts).map(|part| part_name(part).join(format!("packs{column}.bin")));
+        let names = packs.chain([format!("hot{column}.bin").into()]);
+        let files = names
+            .map(|name| OutputFile::resume(io, &root.join(name)))
+            .collect::<Result<Vec<_>>>()?;
+        let (table, start) = (packing.table.clone(), progress.columns[*column].clone());
+        files[parts].reserve(hot.count * table.row_bytes as u64)?;
+        let hot = Sink::hot(hot, table.row_bytes, &files[parts]);
+        let homes = [vec![parts; hot.lists()], packing.files()].concat();
+        let mut save = |swept: Swept| {
+            files.iter().try_for_each(|file| file.sync().map(drop))?;
+            (0..parts).try_for_each(|part| folder::sync(io, &root.join(part_name(part))))?;
+            progress.columns[*column] = swept;
+            document::write(io, &root.join(PROGRESS), PROGRESS_FORMAT, &*progress)
+        };
+        // Saving writes out every buffer, so it comes after several times their size.
+        let memory_bytes = (order.working_bytes / 4).min(MAX_PACKER_BYTES);
+        let checkpoints = Checkpoints { start, every_bytes: 4 * memory_bytes, save: &mut save };
+        let sinks = vec![hot, packing.into_sink(&files[..parts])?];
+        let swept = Sweep { io, table: &table, memory_bytes }.resume(sinks, checkpoints)?;
+        save(swept.clone())?;
+        let lists_in = |at| swept.lists.iter().zip(&homes).filter(move |(_, home)| **home == at);
+        let extents = |at| lists_in(at).map(|(list, _)| list.clone()).collect();
+        files
+            .iter()
+            .enumerate()
+            .map(|(at, file)| seal(root, file, Some(&table), extents(at)))
+            .collect()
+    }
 }

@@ -90,12 +90,11 @@ impl ArrayWriter {
 
     pub fn for_rows(io: &Io, path: &Path, dtype: Dtype, row_bytes: u64) -> Result<Self> {
         let units = Some(UnitsWriter::new(io, path, Units::new(row_bytes, 0)));
-        Ok(Self { units, ..Self::bare(io, path, dtype, Self::BUFFER_BYTES)? })
+        Ok(Self { units, ..Self::bare(OutputFile::create(io, path)?, dtype, Self::BUFFER_BYTES)? })
     }
 
     /// With no unit checksums, for an array that is only read whole.
-    pub fn bare(io: &Io, path: &Path, dtype: Dtype, buffer_bytes: usize) -> Result<Self> {
-        let file = OutputFile::create(io, path)?;
+    pub fn bare(file: OutputFile, dtype: Dtype, buffer_bytes: usize) -> Result<Self> {
         let stream = Stream::new(&file, Extent::default(), buffer_bytes)?;
         Ok(Self { file, stream, dtype, units: None })
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ArrayEntry, ArrayWriter, Dtype};
 use crate::Result;
-use crate::io::Io;
+use crate::io::{Io, OutputFile};
 
 /// A direct read brings whole sectors, so checking one costs no more reading.
 const SECTOR_BYTES: u64 = 512;
@@ -123,7 +123,11 @@ impl UnitsWriter {
 
     fn drain(&mut self) -> Result<()> {
         if self.out.is_none() {
-            let out = ArrayWriter::bare(&self.io, &self.path, Dtype::Uint32, BUFFER_BYTES)?;
+            let out = ArrayWriter::bare(
+                OutputFile::create(&self.io, &self.path)?,
+                Dtype::Uint32,
+                BUFFER_BYTES,
+            )?;
             self.out = Some(out.into());
         }
         self.out.as_mut().expect("made above").push(&std::mem::take(&mut self.sums.sums))

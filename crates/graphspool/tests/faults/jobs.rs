@@ -7,11 +7,15 @@ use std::time::Duration;
 use graphspool::base::random::Random;
 use graphspool::io::folder::Staging;
 use graphspool::io::{Disk, Io, Reader};
-use graphspool::loader::{Engine, Epoch, Loader, Next, Pass, Replay};
-use graphspool::sample::{Array, Graph, Lookup, Space};
+use graphspool::loader::{Asked, Engine, Loader, Replay};
+use graphspool::pipeline::{Epoch, Next};
+use graphspool::plan::Pass;
+use graphspool::rows::Space;
+use graphspool::sample::{Array, Lookup};
 use graphspool::scratch::Scratch;
 use graphspool::spool::Spool;
 use graphspool::store::Store;
+use graphspool::topology::Graph;
 use graphspool::{Result, build};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -98,10 +102,15 @@ impl Shape {
             "shared_fanout": false, "replace": false, "disjoint": false, "layers": false,
             "subgraph": "directional",
         });
-        let hints = (Some(typed(json!(plan))), Some(EPOCHS));
-        let asked = (typed(request), vec![], &lookups[..]);
-        let loader = engine.with_sampler(&io, &Arc::new(graph), asked, |sampler| {
-            Loader::new(&io, engine.clone(), (sampler, lookups.clone()), hints)
+        let hints = typed(json!({"plan": plan, "epochs": EPOCHS}));
+        let asked = Asked {
+            graph: &Arc::new(graph),
+            request: typed(request),
+            tables: vec![],
+            lookups: &lookups,
+        };
+        let loader = engine.with_sampler(&io, asked, |sampler| {
+            Loader::new(&io, engine.clone(), sampler, lookups.clone(), hints)
         });
         Ok((loader?, io))
     }

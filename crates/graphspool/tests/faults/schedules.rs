@@ -14,9 +14,9 @@ use graphspool::io::{
     Backend, Completion, DataFile, Disk, Io, OutputFile, Queue, ReadOp, Reader, Stream, folder,
 };
 use graphspool::memory::Sorter;
-use graphspool::sample::Graph;
 use graphspool::scratch::Scratch;
 use graphspool::spool::Spool;
+use graphspool::topology::Graph;
 
 use crate::faulty::{Faults, FaultyDisk, POSTED, poster};
 use crate::jobs::{self, Batches, Shape, contents, engine};

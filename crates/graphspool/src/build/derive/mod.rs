@@ -15,9 +15,9 @@ use crate::Result;
 use crate::base::error::{fail, show_bytes};
 use crate::io::folder::{self, Volume};
 use crate::io::{Io, Reader};
-use crate::rows::Table;
-use crate::sample::Match;
+use crate::rows::{Table, whole_rows};
 use crate::store::{ArrayEntry, ArrayWriter, Arrays, Dtype, Manifest, Store, unique_id};
+use crate::topology::Match;
 
 /// Readers, writers and batches of rows.
 const FIXED_BYTES: u64 = 28 << 20;
@@ -188,26 +188,10 @@ impl Job<'_> {
     }
 
     /// Gives `sink` whole rows, some at a time, and compares them with their checksums.
-    fn read_rows(&self, table: &Table, mut sink: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    fn read_rows(&self, table: &Table, sink: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let task = self.io.monitor.task(format!("reading {}", table.label), table.bytes(), "B");
-        let (mut reader, width) =
-            (Reader::new(self.io, Reader::ARENA_BYTES), table.row_bytes.max(1));
-        let mut started = Vec::new();
-        table.read_checked(&mut reader, &task, |mut bytes| {
-            if !started.is_empty() {
-                let rest;
-                (rest, bytes) = bytes.split_at(bytes.len().min(width - started.len()));
-                started.extend_from_slice(rest);
-                if started.len() < width {
-                    return Ok(());
-                }
-                sink(&started)?;
-                started.clear();
-            }
-            let (whole, rest) = bytes.split_at(bytes.len() / width * width);
-            started.extend_from_slice(rest);
-            if whole.is_empty() { Ok(()) } else { sink(whole) }
-        })
+        let mut reader = Reader::new(self.io, Reader::ARENA_BYTES);
+        table.read_checked(&mut reader, &task, whole_rows(table.row_bytes, sink))
     }
 
     fn too_large(&self, row: u64, value: f64) -> crate::Error {

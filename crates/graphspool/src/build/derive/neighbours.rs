@@ -15,11 +15,11 @@ use super::super::tape::Tape;
 use super::tiles::Tiles;
 use super::{FIXED_BYTES, HeldOutSplit, Job, numbers};
 use crate::base::error::{fail, show_bytes};
-use crate::build::{EdgeFilter, HeldOut, Visible};
 use crate::io::{DataFile, Reader, folder, measure_reads, measure_writes};
 use crate::memory::{Sorter, prefetch};
 use crate::rows::Table;
 use crate::store::{ArrayWriter, Dtype};
+use crate::topology::{EdgeFilter, HeldOut, Visible};
 use crate::{Error, Result};
 
 const SUMS_PER_BATCH: usize = 1 << 18;

@@ -1,48 +1,22 @@
 //! A relation's incoming edges, mapped whole or left on disk. Offsets are mapped either way.
 
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
-use super::Space;
 use super::view::{Lists, Rows, View};
 use crate::Result;
 use crate::base::error::fail;
-use crate::io::{Io, Reader};
+use crate::io::Reader;
 use crate::memory::Bytes;
-use crate::rows::{Catalog, Paged, Table};
-use crate::scratch::Scratch;
-use crate::store::{ArrayEntry, Manifest, Store};
+use crate::rows::{Paged, RowReader, Space};
 
 /// The edges that a scan holds at once, unless one node has more.
 const STRETCH_EDGES: u64 = 1 << 20;
 /// A search on disk halves a list until this few are left, and then reads them.
 const SEARCH_EDGES: usize = 4096;
 
-/// An open store.
-pub struct Graph {
-    pub manifest: Manifest,
-    pub catalog: Catalog,
-    pub scratch: Scratch,
-}
-
-impl Graph {
-    pub fn open(path: &Path, scratch: Scratch) -> Result<Self> {
-        let Store { manifest, .. } = Store::open(path)?;
-        Ok(Self { catalog: Catalog::new(path, &manifest.id, &scratch), manifest, scratch })
-    }
-
-    /// `array` may come from a spool that was written before the store got unit checksums.
-    pub fn table(&self, io: &Io, array: &ArrayEntry) -> Result<Arc<Table>> {
-        let is_same = |own: &&ArrayEntry| {
-            (&own.file.path, &own.shape, own.dtype, &own.extents)
-                == (&array.file.path, &array.shape, array.dtype, &array.extents)
-        };
-        self.catalog.table(io, self.manifest.arrays().find(is_same).unwrap_or(array))
-    }
-}
-
 /// The arrays that have an element for each edge.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct PerEdge<T> {
     pub sources: T,
     /// Absent where edges stand for their own rows.
@@ -53,6 +27,15 @@ pub struct PerEdge<T> {
     pub sums: Option<T>,
 }
 
+impl<T> PerEdge<T> {
+    pub(super) fn try_map<U>(self, mut each: impl FnMut(T) -> Result<U>) -> Result<PerEdge<U>> {
+        let sources = each(self.sources)?;
+        let [rows, times, sums] =
+            [self.rows, self.times, self.sums].map(|of| of.map(&mut each).transpose());
+        Ok(PerEdge { sources, rows: rows?, times: times?, sums: sums? })
+    }
+}
+
 /// A per-edge array on disk, and its place in the sampler's list of them.
 #[derive(Clone)]
 pub struct OnDisk {
@@ -61,88 +44,15 @@ pub struct OnDisk {
     pub space: Space,
 }
 
-/// Opens tables, and remembers them for the budget.
-#[derive(Clone)]
-pub struct Pins<'a> {
-    pub io: &'a Io,
-    pub graph: &'a Graph,
-    pub tables: Vec<Arc<Table>>,
-    /// Present if per-edge arrays are to stay on disk.
-    pub paged: Option<Vec<OnDisk>>,
-    /// Past this many bytes nothing more is read in, since the loader is about to be refused.
-    pub limit_bytes: u64,
-}
-
-impl<'a> Pins<'a> {
-    pub fn new(io: &'a Io, graph: &'a Graph, paged: bool) -> Self {
-        Self { io, graph, tables: Vec::new(), paged: paged.then(Vec::new), limit_bytes: u64::MAX }
-    }
-
-    fn pin(&mut self, table: Arc<Table>) -> Result<Bytes> {
-        if !self.tables.iter().any(|known| Arc::ptr_eq(known, &table)) {
-            self.tables.push(table.clone());
-        }
-        if self.tables.iter().map(|table| table.bytes()).sum::<u64>() > self.limit_bytes {
-            return table.map(self.io, &self.graph.scratch);
-        }
-        table.pin(self.io, &self.graph.scratch)
-    }
-
-    fn page(&mut self, table: Arc<Table>, space: Space) -> Result<OnDisk> {
-        let list = self.paged.get_or_insert_default();
-        if let Some(known) = list.iter().find(|of| Arc::ptr_eq(&of.array.elements, &table)) {
-            return Ok(known.clone());
-        }
-        let array = Arc::new(Paged::new(self.io, &self.graph.catalog, table)?);
-        list.push(OnDisk { number: list.len(), array, space });
-        Ok(list[list.len() - 1].clone())
-    }
-
-    /// `tables` hold a relation, or an index of one.
-    pub fn adjacency(
-        &mut self,
-        offsets: Arc<Table>,
-        tables: PerEdge<Arc<Table>>,
-    ) -> Result<Adjacency> {
-        let (offsets, PerEdge { sources, rows, times, sums }) = (self.pin(offsets)?, tables);
-        let wide_rows = rows.as_ref().is_some_and(|rows| rows.row_bytes == 8);
-        let edges = if self.paged.is_some() {
-            let space = Space::blocks_of(&sources);
-            let mut page = |table| self.page(table, space);
-            Edges::Paged(PerEdge {
-                sources: page(sources)?,
-                rows: rows.map(&mut page).transpose()?,
-                times: times.map(&mut page).transpose()?,
-                sums: sums.map(&mut page).transpose()?,
-            })
-        } else {
-            let sources = self.pin(sources)?;
-            let [rows, times, sums] =
-                [rows, times, sums].map(|table| table.map(|table| self.pin(table)).transpose());
-            Edges::Resident(PerEdge { sources, rows: rows?, times: times?, sums: sums? })
-        };
-        Ok(Adjacency { offsets, edges, wide_rows })
-    }
-
-    /// The relation as stored. Without `with_rows` its edges stand for their own rows.
-    pub fn stored(&mut self, at: usize, with_rows: bool) -> Result<Adjacency> {
-        let relation = &self.graph.manifest.relations[at];
-        let open = |array: &ArrayEntry| self.graph.catalog.table(self.io, array);
-        let rows = relation.edge_ids.as_ref().filter(|_| with_rows).map(open).transpose()?;
-        let tables = PerEdge { sources: open(&relation.sources)?, rows, times: None, sums: None };
-        self.adjacency(open(&relation.offsets)?, tables)
-    }
-}
-
-enum Edges {
+pub(super) enum Edges {
     Resident(PerEdge<Bytes>),
     Paged(PerEdge<OnDisk>),
 }
 
 pub struct Adjacency {
-    offsets: Bytes,
-    edges: Edges,
-    wide_rows: bool,
+    pub(super) offsets: Bytes,
+    pub(super) edges: Edges,
+    pub(super) wide_rows: bool,
 }
 
 impl Adjacency {
@@ -170,9 +80,9 @@ impl Adjacency {
 
     /// Reads what choosing among the edges of `nodes` looks at: their times and weights, and for
     /// the `wary` ones their sources and rows too. `None` if all is resident.
-    pub(super) fn lists(
+    pub fn lists(
         &self,
-        reader: &mut Reader,
+        reader: &mut RowReader,
         nodes: &[u32],
         wary: impl Fn(u32) -> bool,
     ) -> Result<Option<Lists>> {
@@ -245,7 +155,7 @@ impl Adjacency {
         Ok(())
     }
 
-    pub fn sources_at(&self, reader: &mut Reader, positions: &[u64]) -> Result<Vec<u32>> {
+    pub fn sources_at(&self, reader: &mut RowReader, positions: &[u64]) -> Result<Vec<u32>> {
         let view = self.view();
         let edges = view.offsets.last().copied().unwrap_or(0);
         if let Some(edge) = positions.iter().find(|&&at| at >= edges) {
@@ -256,15 +166,15 @@ impl Adjacency {
         };
         let mut sources = vec![0; positions.len()];
         for (positions, out) in positions.chunks(1 << 20).zip(sources.chunks_mut(1 << 20)) {
-            let found = array.locate(array.blocks.place(), positions);
-            let read = |cold: &mut [u8]| array.read_cold(reader, &found.cold, cold);
-            array.take(&found, bytemuck::cast_slice_mut(out), read)?;
+            let found = array.locate(reader, positions);
+            let read = |reader: &mut _, cold: &mut [u8]| array.read_cold(reader, &found.cold, cold);
+            array.take(reader, &found, bytemuck::cast_slice_mut(out), read)?;
         }
         Ok(sources)
     }
 
     /// Only for a relation as stored, whose sources ascend within each destination.
-    pub fn has_edge(&self, reader: &mut Reader, src: u32, dst: u32) -> Result<bool> {
+    pub fn has_edge(&self, reader: &mut RowReader, src: u32, dst: u32) -> Result<bool> {
         let view = self.view();
         let mut left = view.positions_into(dst);
         let Some(paged) = self.paged() else {

@@ -69,7 +69,7 @@ impl<'a> View<'a> {
 
 /// Whole lists that were read from disk, end to end.
 #[derive(Default)]
-pub(super) struct Lists {
+pub struct Lists {
     pub starts: FxHashMap<u32, usize>,
     /// These two may cover only the first lists.
     pub sources: Vec<u32>,

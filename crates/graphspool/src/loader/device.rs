@@ -1,5 +1,5 @@
-//! Tiers: the hottest rows of a column, which the consumer keeps on its device. Batches leave
-//! those rows out, and say how to put the two parts together.
+//! The hottest rows of a column, which the consumer keeps on its device. Batches leave those rows
+//! out, and say how to put the two parts together.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,19 +8,21 @@ use serde::Serialize;
 
 use super::Engine;
 use crate::Result;
+use crate::budget::{Need, Offer, share_out};
 use crate::io::{Io, Reader};
 use crate::memory::Pool;
-use crate::rows::{Ranking, Table, share_out};
-use crate::sample::{Array, Lookup, OnDisk, Space, Subgraphs, Ticket, Workspace};
+use crate::rows::{Ranking, Space, Table};
+use crate::sample::{Array, Lookup, Progress, Subgraphs, Ticket, Workspace};
 use crate::spool::Spool;
 use crate::store::{Dtype, fingerprint};
+use crate::topology::OnDisk;
 
 /// A row this narrow is no larger than the slot that would be sent in its place.
 const NARROW_BYTES: usize = 8;
 
 /// The first `count` rows of `table`, in the ranking's order or else its own.
 #[derive(Serialize)]
-pub struct DeviceTier {
+pub struct DeviceRows {
     /// Equal wherever the rows are.
     name: String,
     dtype: Dtype,
@@ -44,7 +46,7 @@ fn ids(key: String, values: &[u64], pool: &Pool) -> Result<Array> {
     Ok(Array { key, dtype: Dtype::Int64, shape: vec![values.len() as u64], data })
 }
 
-impl DeviceTier {
+impl DeviceRows {
     fn new(
         table: Arc<Table>,
         ranking: Option<Arc<Ranking>>,
@@ -64,13 +66,14 @@ impl DeviceTier {
             found.push((keys.collect::<Vec<_>>(), column, table));
         }
         found.retain(|(keys, ..)| !keys.is_empty());
-        let offers = found.iter().map(|(_, of, table)| (&of.tiers[..], table.row_bytes));
+        let offers =
+            found.iter().map(|(_, of, table)| Offer::new(table.row_bytes, &of.tiers, u64::MAX));
         let counts = share_out(&offers.collect::<Vec<_>>(), bytes);
-        let tiers = found.into_iter().zip(counts).filter(|(_, count)| *count > 0);
-        let tier = |((keys, _, table), count): ((_, _, Arc<Table>), u64)| {
+        let device_rows = found.into_iter().zip(counts).filter(|(_, count)| *count > 0);
+        let on_device = |((keys, _, table), count): ((_, _, Arc<Table>), u64)| {
             Self::new(table.clone(), None, count.min(table.rows()), keys)
         };
-        Ok(tiers.map(tier).collect())
+        Ok(device_rows.map(on_device).collect())
     }
 
     pub fn serves(&self, key: &str) -> bool {
@@ -78,11 +81,11 @@ impl DeviceTier {
     }
 
     fn slot(&self, row: u64) -> Option<u64> {
-        let slot = self.ranking.as_ref().map_or(row, |of| of.ranks()[row as usize].into());
+        let slot = self.ranking.as_ref().map_or(row, |of| of.slots()[row as usize].into());
         (slot < self.shape[0]).then_some(slot)
     }
 
-    /// For the field `key`: `slots/KEY` has each row's place in the tier, or 0, and `places/KEY`
+    /// For the field `key`: `slots/KEY` has each row's slot on the device, or 0, and `places/KEY`
     /// says which of `rows` are not there. `rest/KEY`, the last, names those.
     pub fn split(&self, key: &str, rows: &[u64], pool: &Pool) -> Result<[Array; 3]> {
         let (mut slots, mut places, mut rest) = (Vec::with_capacity(rows.len()), vec![], vec![]);
@@ -100,7 +103,7 @@ impl DeviceTier {
         ])
     }
 
-    /// Fills `out` with the tier's next rows from row `start` of the table on, so that the file is
+    /// Fills `out` with its next rows from row `start` of the table on, so that the file is
     /// read in order. Returns their slots, and the row to go on from.
     pub fn read(&self, reader: &mut Reader, start: u64, out: &mut [u8]) -> Result<(Vec<u64>, u64)> {
         let width = self.table.row_bytes;
@@ -111,18 +114,18 @@ impl DeviceTier {
     }
 }
 
-/// Subgraphs that also list the rows outside the tiers. Lookups name those lists, so the budget,
+/// Subgraphs that also list the rows that are not on the device. Lookups name those lists, so the budget,
 /// the planner and the windows see only what is left to fetch.
-pub struct Tiered {
+pub struct WithDeviceRows {
     inner: Arc<dyn Subgraphs>,
-    pub tiers: Arc<Vec<DeviceTier>>,
-    /// Each field that a tier serves: its key, the array that names its rows, and the tier.
+    pub device_rows: Arc<Vec<DeviceRows>>,
+    /// Each field with rows on the device: its key, the array that names its rows, and which those are.
     served: Vec<(String, String, usize)>,
-    ranks_bytes: u64,
+    ranking_bytes: u64,
     fingerprint: String,
 }
 
-impl Tiered {
+impl WithDeviceRows {
     /// Shares `bytes` among the columns of `lookups`, and points those at the rows that are left.
     pub fn new(
         io: &Io,
@@ -139,9 +142,10 @@ impl Tiered {
             let ranking = match rankings.get(&space) {
                 Some(known) => known.clone(),
                 None => {
-                    let rows = (table.rows(), inner.chosen_seeds());
-                    let (key, score) = ((table.owner(), space), || inner.scores(io, space));
-                    Ranking::obtain(io, &engine.scratch, key, rows, score)?.into()
+                    let (seeds, score) = (inner.chosen_seeds(), || inner.scores(io, space));
+                    let scoring = Need::exactly(inner.score_bytes(space));
+                    let _grant = engine.grant(io, Need { least_bytes: 0, ..scoring }, true)?;
+                    Ranking::obtain(io, &engine.scratch, (table, space), seeds, score)?.into()
                 }
             };
             rankings.insert(space, ranking.clone());
@@ -150,27 +154,31 @@ impl Tiered {
                 None => columns.push((table.clone(), ranking, vec![key.clone()])),
             }
         }
-        let offers = columns.iter().map(|(table, of, _)| (&of.tiers[..], table.row_bytes));
+        let offers =
+            columns.iter().map(|(table, of, _)| Offer::new(table.row_bytes, &of.tiers, u64::MAX));
         let counts = share_out(&offers.collect::<Vec<_>>(), bytes);
-        let tiers: Vec<DeviceTier> = (columns.into_iter().zip(counts))
+        let device_rows: Vec<DeviceRows> = (columns.into_iter().zip(counts))
             .filter(|(_, count)| *count > 0)
-            .map(|((table, of, keys), count)| DeviceTier::new(table, Some(of), count, keys))
+            .map(|((table, of, keys), count)| DeviceRows::new(table, Some(of), count, keys))
             .collect();
         let mut served = Vec::new();
         for lookup in lookups {
-            if let Some(tier) = tiers.iter().position(|tier| tier.serves(&lookup.key)) {
+            if let Some(on_device) =
+                device_rows.iter().position(|on_device| on_device.serves(&lookup.key))
+            {
                 let all = std::mem::replace(&mut lookup.rows, format!("rest/{}", lookup.key));
-                served.push((lookup.key.clone(), all, tier));
+                served.push((lookup.key.clone(), all, on_device));
             }
         }
-        let names: Vec<&str> = tiers.iter().map(|tier| tier.name.as_str()).collect();
+        let names: Vec<&str> =
+            device_rows.iter().map(|on_device| on_device.name.as_str()).collect();
         let fingerprint = fingerprint(&(inner.fingerprint(), names, &served));
-        let ranks_bytes = rankings.values().map(|of| size_of_val(of.ranks()) as u64).sum();
-        Ok(Self { inner, tiers: tiers.into(), served, ranks_bytes, fingerprint })
+        let ranking_bytes = rankings.values().map(|of| size_of_val(of.slots()) as u64).sum();
+        Ok(Self { inner, device_rows: device_rows.into(), served, ranking_bytes, fingerprint })
     }
 }
 
-impl Subgraphs for Tiered {
+impl Subgraphs for WithDeviceRows {
     fn batches(&self) -> u64 {
         self.inner.batches()
     }
@@ -181,11 +189,15 @@ impl Subgraphs for Tiered {
 
     fn sample(&self, ticket: &Ticket, space: &mut Workspace, pool: &Pool) -> Result<Vec<Array>> {
         let mut arrays = self.inner.sample(ticket, space, pool)?;
-        for (key, rows, tier) in &self.served {
-            let lists = self.tiers[*tier].split(key, Array::ids(&arrays, rows), pool)?;
+        for (key, rows, on_device) in &self.served {
+            let lists = self.device_rows[*on_device].split(key, Array::ids(&arrays, rows), pool)?;
             arrays.extend(lists);
         }
         Ok(arrays)
+    }
+
+    fn advance(&self, ticket: &Ticket, space: &mut Workspace, pool: &Pool) -> Result<Progress> {
+        self.inner.advance(ticket, space, pool)
     }
 
     fn scores(&self, io: &Io, space: Space) -> Result<Vec<f32>> {
@@ -202,7 +214,7 @@ impl Subgraphs for Tiered {
 
     fn pinned(&self) -> (&[Arc<Table>], u64) {
         let (tables, bytes) = self.inner.pinned();
-        (tables, bytes + self.ranks_bytes)
+        (tables, bytes + self.ranking_bytes)
     }
 
     fn paged(&self) -> (&[OnDisk], usize) {

@@ -46,6 +46,11 @@ impl Pass {
         self.indices.is_none() && self.custom.is_none()
     }
 
+    /// Whether it is one batch of chosen seeds, outside any epoch.
+    pub fn is_call(&self) -> bool {
+        self.indices.is_some() && self.custom.as_ref().is_some_and(|(_, ends)| ends.len() == 1)
+    }
+
     /// `usual` is the number of batches in a regular epoch.
     fn batches(&self, usual: u64) -> u64 {
         let custom = self.custom.as_ref().map(|(_, ends)| ends);

@@ -1,9 +1,20 @@
 //! Times as integers that order as the times do, whether these are integers or floats.
 
-use super::request::TimeRule;
+use serde::{Deserialize, Serialize};
+
 use crate::Result;
 use crate::base::error::fail;
 use crate::rows::Table;
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct TimeRule {
+    pub last: bool,
+    pub strict: bool,
+    pub window: Option<serde_json::Number>,
+    /// Whether times are compared as floats.
+    pub float: bool,
+}
 
 /// Its own inverse.
 fn order_bits(bits: i64) -> i64 {

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::adjacency::{Adjacency, Graph, Pins};
+use super::{Adjacency, Graph, Opener};
 use crate::Result;
-use crate::io::Reader;
-use crate::rows::Table;
+use crate::rows::{RowReader, Table};
 
 /// A source and a destination as one key.
 #[inline]
@@ -23,26 +22,26 @@ enum Source {
 impl Ends {
     /// The ends of some rows, for a caller that has no sampler.
     pub fn read_once(
-        reader: &mut Reader,
+        reader: &mut RowReader,
         graph: &Graph,
         relation: usize,
         rows: &[u64],
     ) -> Result<Vec<[u32; 2]>> {
         let io = reader.io().clone();
-        let mut pins = Pins::new(&io, graph, true);
-        let ends = Self::open(&mut pins, relation)?;
+        let mut opener = Opener::new(&io, graph, 0);
+        let ends = Self::open(&mut opener, relation)?;
         let read = crate::Error::catch(|| ends.read(reader, rows));
-        pins.tables.iter().try_for_each(|table| table.check_mapping(&io)).and(read)
+        opener.pinned.iter().try_for_each(|table| table.check_mapping(&io)).and(read)
     }
 
-    pub(super) fn open(pins: &mut Pins, relation: usize) -> Result<Self> {
-        let owner = pins.graph.manifest.owner(relation);
-        Ok(Self(match &pins.graph.manifest.relations[owner].ends {
+    pub fn open(opener: &mut Opener, relation: usize) -> Result<Self> {
+        let owner = opener.graph.manifest.owner(relation);
+        Ok(Self(match &opener.graph.manifest.relations[owner].ends {
             Some(ends) => {
-                let table = pins.graph.catalog.table(pins.io, ends)?;
+                let table = opener.graph.catalog.table(opener.io, ends)?;
                 Source::Stored { table, flipped: owner != relation }
             }
-            None => Source::Merged(pins.stored(owner, false)?),
+            None => Source::Merged(opener.stored(owner, false)?),
         }))
     }
 
@@ -58,7 +57,7 @@ impl Ends {
         }
     }
 
-    pub fn read(&self, reader: &mut Reader, rows: &[u64]) -> Result<Vec<[u32; 2]>> {
+    pub fn read(&self, reader: &mut RowReader, rows: &[u64]) -> Result<Vec<[u32; 2]>> {
         match &self.0 {
             Source::Stored { table, flipped } => {
                 let ids = table.dtype.to_ints(&table.read(reader, rows)?);

@@ -12,9 +12,9 @@ use crate::scratch::{Entry, Scratch};
 use crate::store::unique_id;
 
 #[derive(Default)]
-pub struct Spares(Mutex<Option<Entry>>);
+pub struct ReusedFiles(Mutex<Option<Entry>>);
 
-impl Spares {
+impl ReusedFiles {
     fn idle(home: &Entry) -> impl Iterator<Item = PathBuf> {
         let is_pack = |path: &PathBuf| path.extension().is_some_and(|suffix| suffix == "bin");
         folder::list(home.path())

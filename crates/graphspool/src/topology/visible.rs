@@ -1,21 +1,30 @@
-//! A relation without its held-out edges, for jobs that read the whole graph in order.
-//!
-//! The rule is that of a loader's index, but the hidden pairs are sorted on disk and merged with
-//! the edges, so only a bit for each row has to fit in the budget.
+//! A relation without its held-out edges. The hidden pairs are sorted on disk and merged with the
+//! edges, so only a bit for each row has to fit in the budget.
 
+use std::collections::BTreeSet;
 use std::path::Path;
+
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::base::error::{fail, show_bytes};
 use crate::io::{Io, Reader};
 use crate::memory::{Sorter, reserve};
 use crate::rows::Table;
-use crate::sample::Match;
 use crate::store::{ArrayEntry, ArrayWriter, Dtype, Manifest};
 
 const CHUNK_ROWS: u64 = 1 << 16;
 const READER_BYTES: usize = 2 << 20;
 const LEAST_SORT_BYTES: u64 = 1 << 20;
+
+/// How an edge is recognised as a target, or as held out.
+#[derive(Clone, Copy, Hash, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Match {
+    Row,
+    Pair,
+    FlippedPair,
+}
 
 /// Rows of the relation `of`, as a list or a mask, and how their edges are recognised.
 pub struct HeldOut<'a> {
@@ -106,7 +115,7 @@ struct RowSet(Vec<u64>);
 
 impl RowSet {
     fn has(&self, row: u64) -> bool {
-        self.0[row as usize / 64] >> (row % 64) & 1 == 1
+        self.0.get(row as usize / 64).is_some_and(|bits| bits >> (row % 64) & 1 == 1)
     }
 
     /// Holds the rows of these splits, and no others.
@@ -133,25 +142,46 @@ impl RowSet {
 
 impl EdgeFilter<'_> {
     pub fn write(&self, relation: usize, held_out: &[HeldOut], with_rows: bool) -> Result<Visible> {
+        let stored = &self.store.1.relations[relation];
+        let mut out = Output::create(self, with_rows.then(|| Dtype::for_ids(stored.rows)))?;
+        self.for_each(relation, held_out, |pair, row| out.push(pair, row))?;
+        out.finish(self, stored.offsets.rows() - 1)
+    }
+
+    /// The memory that hiding these splits cannot do without.
+    pub fn least_bytes(manifest: &Manifest, relation: usize, held_out: &[HeldOut]) -> u64 {
+        Self::most_rows(manifest, relation, held_out).div_ceil(8)
+    }
+
+    /// How many rows need a bit.
+    fn most_rows(manifest: &Manifest, relation: usize, held_out: &[HeldOut]) -> u64 {
+        let owners = held_out.iter().flat_map(|split| [split.of, relation]);
+        owners.map(|at| manifest.relations[at].rows).max().unwrap_or(0)
+    }
+
+    /// Gives `sink` the key and the row of each edge that stays, in order.
+    pub fn for_each(
+        &self,
+        relation: usize,
+        held_out: &[HeldOut],
+        mut sink: impl FnMut(u64, u64) -> Result<()>,
+    ) -> Result<()> {
         let (io, manifest) = (self.io, self.store.1);
         let stored = &manifest.relations[relation];
-        let owners = held_out.iter().map(|split| split.of).chain([relation]);
-        let most_rows = owners.map(|at| manifest.relations[at].rows).max().unwrap_or(0);
+        let most_rows = Self::most_rows(manifest, relation, held_out);
         let mut hidden = self.row_set(most_rows)?;
         let sort_bytes = self.memory_bytes.saturating_sub(most_rows / 8).max(LEAST_SORT_BYTES);
         let mut pairs = Sorter::new(io, &self.work.join("pairs"), sort_bytes, self.threads);
-        let mut reader = Reader::new(io, READER_BYTES);
-        for of in 0..manifest.relations.len() {
-            for by in [Match::Pair, Match::FlippedPair] {
-                let splits = || held_out.iter().filter(|split| split.of == of && split.by == by);
-                if splits().next().is_some() {
-                    hidden.fill(&mut reader, splits())?;
-                    let turn = if by == Match::FlippedPair { 32 } else { 0 };
-                    self.pairs_of(&mut reader, of, &hidden, |pair| {
-                        pairs.push(pair.rotate_left(turn))
-                    })?;
-                }
-            }
+        let mut reader =
+            Reader::new(io, READER_BYTES.min(8 * stored.sources.bytes() as usize + (1 << 16)));
+        let by_pair = held_out.iter().filter(|split| split.by != Match::Row);
+        for (of, by) in by_pair.map(|split| (split.of, split.by)).collect::<BTreeSet<_>>() {
+            hidden.fill(
+                &mut reader,
+                held_out.iter().filter(|split| (split.of, split.by) == (of, by)),
+            )?;
+            let turn = if by == Match::FlippedPair { 32 } else { 0 };
+            self.pairs_of(&mut reader, of, &hidden, |pair| pairs.push(pair.rotate_left(turn)))?;
         }
         hidden.fill(&mut reader, held_out.iter().filter(|split| split.by == Match::Row))?;
 
@@ -159,8 +189,11 @@ impl EdgeFilter<'_> {
         let ids = stored.edge_ids.as_ref().map(|ids| self.table(ids)).transpose()?;
         let mut edges = Edges::new(&mut reader, &offsets, &sources)?;
         let mut ids = ids.as_ref().map(|ids| Numbers::new(&mut reader, ids)).transpose()?;
-        let mut out = Output::create(self, with_rows.then(|| Dtype::for_ids(stored.rows)))?;
-        let task = io.monitor.task("hiding the held-out edges", sources.rows(), "edges");
+        let task = io.monitor.task(
+            format!("indexing {}", manifest.relation_label(relation)),
+            sources.rows(),
+            "edges",
+        );
         let mut next = edges.next(&mut reader)?;
         // Both are in the order of their keys. The last key is one that no edge has.
         let mut pass = |hidden_pair: u64| {
@@ -168,7 +201,7 @@ impl EdgeFilter<'_> {
                 let row =
                     ids.as_mut().map_or(Ok(edges.position - 1), |ids| ids.next(&mut reader))?;
                 if pair != hidden_pair && !hidden.has(row) {
-                    out.push(pair, row)?;
+                    sink(pair, row)?;
                 }
                 if edges.position % CHUNK_ROWS == 0 {
                     task.advance(CHUNK_ROWS)?;
@@ -178,8 +211,7 @@ impl EdgeFilter<'_> {
             Ok(())
         };
         pairs.finish(|sorted| sorted.iter().copied().try_for_each(&mut pass))?;
-        pass(u64::MAX)?;
-        out.finish(self, offsets.rows() - 1)
+        pass(u64::MAX)
     }
 
     fn table(&self, array: &ArrayEntry) -> Result<Table> {

@@ -1,0 +1,261 @@
+//! A batch on its way through the pipeline: sampled, then read, then gathered.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use rayon::ThreadPool;
+
+use super::admission::Permit;
+use crate::Result;
+use crate::io::{DataFile, Extent, Reader};
+use crate::memory::{Buffer, Pool};
+use crate::plan::Stats;
+use crate::rows::{HotRows, Located, Table, gather, whole_rows};
+use crate::sample::Array;
+use crate::scratch::optional;
+use crate::window::Window;
+
+/// Where the packed rows of a field lie together.
+pub struct Pack {
+    pub file: Arc<DataFile>,
+    pub extent: Extent,
+    /// The window that it is in. If that fails, the rows are in the store too.
+    pub window: Option<Arc<Window>>,
+}
+
+/// One field's rows.
+pub struct Fetch {
+    pub key: String,
+    pub table: Arc<Table>,
+    pub hot: HotRows,
+    /// The place of the sampled array that names the rows, if they are their own slots.
+    pub rows: Option<usize>,
+    pub count: usize,
+    pub located: Located,
+    pub pack: Option<Pack>,
+    pub staged: Option<Buffer>,
+}
+
+impl Fetch {
+    fn cold_bytes(&self) -> usize {
+        self.located.cold.len() * self.table.row_bytes
+    }
+
+    /// Gives `sink` the cold rows, some at a time, with the place of the first among them. Returns
+    /// whether a pack served some.
+    fn read_cold(
+        &mut self,
+        reader: &mut Reader,
+        mut sink: impl FnMut(usize, &[u8]),
+    ) -> Result<bool> {
+        let (table, Located { cold, first_packed, .. }) = (&self.table, &self.located);
+        let mut is_packed = false;
+        if let Some(Pack { file, extent, window }) =
+            self.pack.take().filter(|_| *first_packed < cold.len())
+        {
+            let mut at = *first_packed;
+            let rows = whole_rows(table.row_bytes, |rows| {
+                sink(at, rows);
+                at += rows.len() / table.row_bytes;
+                Ok(())
+            });
+            let bytes = (cold.len() - first_packed) * table.row_bytes;
+            let read = Table::read_extent(reader, &file, &extent, bytes, rows);
+            is_packed = match window {
+                Some(_) => {
+                    optional(reader.io(), read, Some("its rows are read from the store"))?.is_some()
+                }
+                None => read.map(|()| true)?,
+            };
+        }
+        let unserved = if is_packed { 0..0 } else { *first_packed..cold.len() };
+        for part in [0..*first_packed, unserved].into_iter().filter(|part| !part.is_empty()) {
+            let (rows, width) = (&cold[part.clone()], table.row_bytes as u64);
+            table.check_rows(rows)?;
+            let task = reader.io().monitor.task(
+                format!("reading {}", table.label),
+                rows.len() as u64 * width,
+                "B",
+            );
+            table.read_sorted(reader, rows, |at, row| {
+                sink(part.start + at, row);
+                task.advance(width)
+            })?;
+        }
+        Ok(is_packed)
+    }
+
+    /// Copies the resident rows into `out`, and reads each cold one straight to its places there.
+    fn read_in_place(
+        &mut self,
+        reader: &mut Reader,
+        out: &mut [u8],
+        threads: Option<&ThreadPool>,
+    ) -> Result<bool> {
+        let (width, first, slots) =
+            (self.table.row_bytes, self.located.hot_rows, self.located.slots(&[]));
+        let cold = slots
+            .iter()
+            .enumerate()
+            .filter_map(|(at, slot)| Some((slot.checked_sub(first)? as usize, at)));
+        let mut places: Vec<(usize, usize)> = cold.collect();
+        radsort::sort_by_key(&mut places, |&(cold, _)| cold as u32);
+        if places.len() < slots.len() {
+            let slots: Vec<u64> = slots.iter().map(|&slot| slot.min(first)).collect();
+            gather(out, width, &slots, self.hot_bytes(), &vec![0; width], threads);
+        }
+        let mut next = 0;
+        self.read_cold(reader, |first, rows| {
+            if places.get(next).is_none_or(|&(cold, _)| cold != first) {
+                next = places.partition_point(|&(cold, _)| cold < first);
+            }
+            let end = first + rows.len() / width;
+            while let Some(&(cold, at)) = places.get(next).filter(|&&(cold, _)| cold < end) {
+                out[at * width..][..width]
+                    .copy_from_slice(&rows[(cold - first) * width..][..width]);
+                next += 1;
+            }
+        })
+    }
+
+    fn hot_bytes(&self) -> &[u8] {
+        &self.hot.bytes(self.table.row_bytes)
+            [..self.located.hot_rows as usize * self.table.row_bytes]
+    }
+}
+
+pub struct Draft {
+    pub arrays: Vec<Array>,
+    fetches: Vec<Fetch>,
+    /// This batch's share of the loader's statistics.
+    pub stats: Stats,
+    /// Whether the planner is to learn from its direct reads.
+    pub is_typical: bool,
+    /// What it holds of the budget until the consumer moves on.
+    pub permits: Vec<Permit>,
+    pub(super) sampled_at: Instant,
+    pub(super) read_at: Instant,
+}
+
+impl Draft {
+    pub fn new(arrays: Vec<Array>, fetches: Vec<Fetch>) -> Self {
+        let rows = fetches.iter().map(|fetch| fetch.count as u64).sum();
+        let misses = fetches.iter().map(|fetch| fetch.located.misses).sum();
+        let (stats, now) = (Stats { batches: 1, rows, misses, ..Stats::default() }, Instant::now());
+        Self {
+            arrays,
+            fetches,
+            stats,
+            is_typical: false,
+            permits: vec![],
+            sampled_at: now,
+            read_at: now,
+        }
+    }
+
+    /// Counts what `reader` has read since it stood at the given totals.
+    pub fn count_reads(&mut self, reader: &Reader, (reads, bytes_read): (u64, u64)) {
+        self.stats.reads += reader.reads - reads;
+        self.stats.bytes_read += reader.bytes_read - bytes_read;
+        self.stats.backend = reader.backend().or(self.stats.backend);
+    }
+
+    /// Runs `read`, which returns whether a pack served it, and counts it.
+    fn reading(
+        &mut self,
+        reader: &mut Reader,
+        read: impl FnOnce(&mut Reader) -> Result<bool>,
+    ) -> Result<()> {
+        let (before, started) = ((reader.reads, reader.bytes_read), Instant::now());
+        self.stats.packed_batches |= u64::from(read(reader)?);
+        self.count_reads(reader, before);
+        self.read_at = Instant::now();
+        self.stats.direct.read_s += (self.read_at - started).as_secs_f64();
+        Ok(())
+    }
+
+    pub fn cold_bytes(&self) -> u64 {
+        self.fetches.iter().map(|fetch| fetch.cold_bytes() as u64).sum()
+    }
+
+    /// The sizes of the buffers that `gather` will take.
+    pub fn buffer_bytes(&self) -> impl Iterator<Item = usize> {
+        self.fetches.iter().map(|fetch| fetch.count * fetch.table.row_bytes)
+    }
+
+    /// Reads the cold rows ahead of the gather, into buffers of their own.
+    pub(super) fn stage(&mut self, reader: &mut Reader, pool: &Pool) -> Result<()> {
+        let mut fetches = std::mem::take(&mut self.fetches);
+        for fetch in fetches.iter_mut().filter(|fetch| fetch.cold_bytes() > 0) {
+            let (mut staged, width) = (pool.take(fetch.cold_bytes())?, fetch.table.row_bytes);
+            let put =
+                |at: usize, rows: &[u8]| staged[at * width..][..rows.len()].copy_from_slice(rows);
+            self.reading(reader, |reader| fetch.read_cold(reader, put))?;
+            fetch.staged = Some(staged);
+        }
+        self.fetches = fetches;
+        Ok(())
+    }
+
+    /// Makes the fields. `reader` reads what was not staged.
+    pub fn gather(
+        &mut self,
+        reader: &mut Reader,
+        pool: &Pool,
+        threads: Option<&ThreadPool>,
+    ) -> Result<()> {
+        for mut fetch in std::mem::take(&mut self.fetches) {
+            let (width, mut data) =
+                (fetch.table.row_bytes, pool.take(fetch.count * fetch.table.row_bytes)?);
+            if fetch.staged.is_none() && fetch.cold_bytes() > 0 {
+                self.reading(reader, |reader| fetch.read_in_place(reader, &mut data, threads))?;
+            } else {
+                let slots =
+                    fetch.located.slots(fetch.rows.map_or(&[], |at| self.arrays[at].data.cast()));
+                gather(
+                    &mut data,
+                    width,
+                    slots,
+                    fetch.hot_bytes(),
+                    fetch.staged.as_deref().unwrap_or(&[]),
+                    threads,
+                );
+            }
+            fetch.hot.check(reader.io())?;
+            let Fetch { key, table, count, .. } = fetch;
+            self.arrays.push(Array {
+                key,
+                dtype: table.dtype,
+                shape: table.shape_of(count as u64),
+                data,
+            });
+        }
+        Ok(())
+    }
+
+    /// Adds it to a loader's `totals`, for a consumer that has waited for it `since` then.
+    pub fn count_in(&self, totals: &mut Stats, since: Instant) {
+        let (sampled, own) = (self.sampled_at.max(since), &self.stats);
+        let read = self.read_at.max(sampled);
+        totals.wait.sample += (sampled - since).as_secs_f64();
+        totals.wait.read += (read - sampled).as_secs_f64();
+        totals.wait.gather += read.elapsed().as_secs_f64();
+        totals.batches += own.batches;
+        totals.rows += own.rows;
+        totals.misses += own.misses;
+        totals.reads += own.reads;
+        totals.bytes_read += own.bytes_read;
+        totals.packed_batches += own.packed_batches;
+        totals.backend = own.backend.or(totals.backend);
+        if self.is_typical {
+            // Sampling counts as far as it waited for the disk.
+            let waited_s = (read - sampled).as_secs_f64()
+                + (sampled - since).as_secs_f64().min(own.direct.waited_s);
+            totals.direct.add(crate::plan::DirectReads {
+                batches: 1,
+                read_s: own.direct.read_s,
+                waited_s,
+            });
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! What direct reads and sweeps are expected to cost. It is arithmetic only. A step is one batch
+//! for each rank of the host.
+
+use super::probes::ScratchRates;
+use crate::io::Rates;
+
+const MAX_FIRST_EPOCHS: u64 = 4;
+
+/// A column with rows on disk, or an array of the topology with lists there.
+#[derive(Clone, Debug)]
+pub(super) struct Cold {
+    pub table_bytes: u64,
+    pub row_bytes: u64,
+    pub rates: Rates,
+    /// How many direct reads it could ever take, and how many one step does.
+    pub rows: f64,
+    pub asked: f64,
+    /// How many of the table's rows those bring.
+    pub requests: f64,
+}
+
+impl Cold {
+    fn read_s(&self, rows: f64, rates: Rates) -> f64 {
+        let scattered =
+            (rows / rates.reads_per_s).max(rows * self.row_bytes as f64 / rates.bytes_per_s);
+        scattered.min(self.table_bytes as f64 / rates.bytes_per_s)
+    }
+}
+
+/// What the run has shown, which counts for more than the probes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Observed {
+    /// The time that a step's direct reads have lately taken.
+    pub direct_s: Option<f64>,
+    /// Whether the consumer hardly waited for them.
+    pub reads_are_hidden: bool,
+    /// The store's disk, measured again.
+    pub rates: Option<Rates>,
+    /// How many times as long as foretold the latest window took to make.
+    pub make_factor: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Estimates {
+    pub(super) cold: Vec<Cold>,
+    /// Absent unless a window can be made.
+    pub(super) scratch: Option<ScratchRates>,
+    /// How much of scratch windows may take.
+    pub(super) room_bytes: u64,
+    /// The longest window that the memory for a sweep allows.
+    pub(super) max_steps: u64,
+    /// How many packs a step has, and the bytes of its subgraphs.
+    pub(super) packs: u64,
+    pub(super) record_bytes: u64,
+    pub(super) sample_s: f64,
+    /// A step's time if the disk kept up.
+    pub(super) compute_s: f64,
+    pub observed: Observed,
+}
+
+impl Estimates {
+    pub fn has_cold_rows(&self) -> bool {
+        !self.cold.is_empty()
+    }
+
+    pub(super) fn cold_bytes_per_step(&self) -> f64 {
+        self.cold.iter().map(|cold| cold.requests * cold.row_bytes as f64).sum()
+    }
+
+    fn packed_bytes_per_step(&self) -> f64 {
+        self.cold_bytes_per_step() + self.record_bytes as f64
+    }
+
+    /// What a window takes in scratch, with its list of requests and a margin.
+    pub(super) fn window_bytes(&self, steps: u64) -> u64 {
+        let requests: f64 = self.cold.iter().map(|cold| 8.0 * cold.requests).sum();
+        steps.saturating_mul(((self.packed_bytes_per_step() + requests) * 1.03) as u64)
+    }
+
+    pub(super) fn steps_in(&self, bytes: u64) -> u64 {
+        bytes / self.window_bytes(1).max(1)
+    }
+
+    /// The time of a step's direct reads, by the probes alone.
+    pub fn probed_direct_s(&self) -> f64 {
+        self.cold.iter().map(|cold| cold.read_s(cold.asked, cold.rates)).sum()
+    }
+
+    pub fn direct_s(&self, steps: u64) -> f64 {
+        steps as f64 * self.observed.direct_s.unwrap_or_else(|| self.probed_direct_s())
+    }
+
+    /// The time to make a window, and then to read it back.
+    pub(super) fn sweep_s(&self, steps: u64) -> Option<(f64, f64)> {
+        let (scratch, steps) = (self.scratch?, steps as f64);
+        let distinct = |cold: &Cold| cold.rows * -(-steps * cold.asked / cold.rows).exp_m1();
+        let read =
+            |cold: &Cold| cold.read_s(distinct(cold), self.observed.rates.unwrap_or(cold.rates));
+        let bytes = steps * self.packed_bytes_per_step();
+        let back = (bytes / scratch.reads.bytes_per_s)
+            .max(steps * self.packs as f64 / scratch.reads.reads_per_s);
+        let read: f64 = self.cold.iter().map(read).sum();
+        Some((steps * self.sample_s + read + bytes / scratch.written_bytes_per_s, back))
+    }
+
+    /// The time to read every cold row once.
+    pub fn whole_read_s(&self) -> f64 {
+        self.cold.iter().map(|cold| cold.read_s(cold.rows, cold.rates)).sum()
+    }
+
+    /// The length of the first window, when the run's is unknown. Packing goes on while the store
+    /// is read, and may take twice as long: a run that ends early has then lost one sweep at most.
+    pub(super) fn first_epochs(&self, rounds: u64) -> u64 {
+        let read_s = self.whole_read_s();
+        let written_s = self
+            .scratch
+            .map_or(f64::MAX, |of| self.packed_bytes_per_step() / of.written_bytes_per_s);
+        let epochs = 2.0 * read_s / (rounds as f64 * written_s);
+        if self.direct_s(rounds) < read_s { 1 } else { (epochs as u64).clamp(1, MAX_FIRST_EPOCHS) }
+    }
+}

@@ -1,0 +1,209 @@
+//! Making a window: its batches are sampled and kept, and then each table is swept once.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Run;
+use crate::Result;
+use crate::io::{DataFile, Extent, Io, OutputFile, Stream};
+use crate::rows::{HotSet, Located, Packing, Residency, Sink, Sweep, Table, TableId};
+use crate::sample::{Array, Batches, EdgePacks, Ticket, sample_many};
+use crate::scratch::{Entry, Kind};
+use crate::spool::record;
+use crate::store::fingerprint;
+
+const RECORDS: &str = "subgraphs.rec";
+/// Each has a file open. The rows of any others are read directly.
+const MAX_TABLES: usize = 64;
+
+/// What a window holds, which stays the same whatever becomes of the residency.
+pub(super) struct Contents {
+    /// For each lookup, its table's place in `tables` and the rows that its packs leave out.
+    pub packed: Vec<Option<(usize, HotSet)>>,
+    tables: Vec<Arc<Table>>,
+}
+
+impl Contents {
+    /// `hot` has a set for each lookup.
+    pub fn new(run: &Run, hot: Vec<HotSet>) -> Self {
+        let lookups = &run.demand.lookups;
+        let cold = lookups.iter().zip(&hot).filter(|(of, hot)| hot.count < of.table.rows());
+        let mut tables = Table::distinct(cold.map(|(of, _)| &of.table));
+        tables.sort_by_key(|table| std::cmp::Reverse(table.bytes()));
+        tables.truncate(MAX_TABLES);
+        let home = |table: &Table| tables.iter().position(|known| known.id == table.id);
+        Self {
+            packed: lookups
+                .iter()
+                .zip(hot)
+                .map(|(of, hot)| Some((home(&of.table)?, hot)))
+                .collect(),
+            tables,
+        }
+    }
+}
+
+/// Where each batch is.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Index {
+    /// The arrays of each record.
+    pub keys: Vec<String>,
+    pub records: Vec<Extent>,
+    /// For each lookup.
+    pub packs: Vec<Vec<Extent>>,
+}
+
+/// A finished window.
+pub(super) struct Made {
+    /// The step and the rank of each batch, ascending.
+    pub places: Vec<(u64, u64)>,
+    pub index: Index,
+    pub records: Arc<DataFile>,
+    /// For each table.
+    pub packs: Vec<Arc<DataFile>>,
+    pub entry: Entry,
+}
+
+/// A sink that joins a window's sweep of its table, as that of a new hot file does.
+pub struct ExtraSink<'a> {
+    pub table: TableId,
+    pub sink: Option<Sink<'a>>,
+    /// Its lists, once they have been filled.
+    pub filled: Option<Vec<Extent>>,
+}
+
+pub(super) struct Making<'a> {
+    pub io: &'a Io,
+    pub run: &'a Run,
+    pub contents: &'a Contents,
+    pub residency: &'a Arc<Residency>,
+    pub samplers: usize,
+    pub memory_bytes: u64,
+}
+
+impl Making<'_> {
+    /// Opens the window if another rank has made it. It takes about `bytes` of scratch.
+    pub fn obtain(
+        &self,
+        steps: Range<u64>,
+        bytes: u64,
+        extra: Option<&mut ExtraSink>,
+    ) -> Result<Made> {
+        let (&Self { io, run, contents, .. }, (places, tickets)) = (self, self.run.tickets(steps));
+        let packed = run.demand.lookups.iter().zip(&contents.packed);
+        let packed: Vec<_> = packed
+            .map(|(of, packed)| {
+                packed.as_ref().map(|(_, hot)| (&of.rows, of.table.key(), hot.name()))
+            })
+            .collect();
+        let key = fingerprint(&(run.demand.source.fingerprint(), &tickets, packed));
+        let open = |index, entry: Entry| {
+            let file = |name: &str| DataFile::open(&*io.disk, &entry.path().join(name));
+            let packs = (0..contents.tables.len())
+                .map(|at| file(&packs_name(at)))
+                .collect::<Result<_>>()?;
+            Ok(Some(Made { places: places.clone(), index, records: file(RECORDS)?, packs, entry }))
+        };
+        let bytes = bytes.saturating_sub(run.reused.idle_bytes());
+        run.probes.scratch.obtain(io, (Kind::Window, &key), bytes, open, |folder| {
+            let (mut index, packings) = self.sample(folder, &tickets)?;
+            self.sweep(folder, packings, &mut index, extra)?;
+            Ok(index)
+        })
+    }
+
+    /// Writes the subgraphs, and collects their requests for rows.
+    fn sample(&self, folder: &Path, tickets: &[Ticket]) -> Result<(Index, Vec<Packing>)> {
+        let &Self { io, run, contents, residency, samplers: threads, memory_bytes } = self;
+        let batches =
+            Batches { source: &*run.demand.source, tickets, threads, residency, edges: None };
+        let edges = EdgePacks::write(io, batches, folder, memory_bytes)?;
+        self.count(edges.reads, edges.bytes_read);
+        let share = memory_bytes / 2 / contents.tables.len().max(1) as u64;
+        let packing = |(at, table): (usize, &Arc<Table>)| {
+            Packing::new(io, table.clone(), 1, &folder.join(format!("requests{at}")), share)
+        };
+        let mut packings: Vec<Packing> = contents.tables.iter().enumerate().map(packing).collect();
+        let prepare = |arrays: Vec<Array>, _: &mut _, pool: &_| {
+            let (places, mut cold) = (Array::places(&arrays), Vec::new());
+            for (lookup, packed) in run.demand.lookups.iter().zip(&contents.packed) {
+                if let Some((home, hot)) = packed {
+                    let rows = arrays[places[&*lookup.rows]].data.cast();
+                    cold.push((*home, Located::new(rows, hot, None, pool)?.cold));
+                }
+            }
+            let record = record::encode_all(&arrays);
+            Ok((arrays.iter().map(|array| array.key.clone()).collect(), record, cold))
+        };
+        let file = OutputFile::create(io, &folder.join(RECORDS))?;
+        let mut stream =
+            Stream::new(&file, Extent::default(), (memory_bytes / 8).min(2 << 20) as usize)?;
+        let mut index =
+            Index { keys: vec![], records: vec![], packs: vec![vec![]; contents.packed.len()] };
+        sample_many(
+            io,
+            Batches { edges: Some(&edges), ..batches },
+            prepare,
+            |_, (keys, record, cold)| {
+                let mut extent = Extent::at(index.records.last().map_or(0, Extent::end));
+                extent.extend(&record);
+                index.keys = keys;
+                index.records.push(extent);
+                stream.push(&file, &record)?;
+                cold.iter().try_for_each(|(home, rows)| packings[*home].add(0, rows))
+            },
+        )?;
+        stream.flush(&file)?;
+        Ok((index, packings))
+    }
+
+    fn sweep(
+        &self,
+        folder: &Path,
+        packings: Vec<Packing>,
+        index: &mut Index,
+        mut extra: Option<&mut ExtraSink>,
+    ) -> Result<()> {
+        let &Self { io, run, contents, memory_bytes, .. } = self;
+        for (at, packing) in packings.into_iter().enumerate() {
+            let (table, path) = (&contents.tables[at], folder.join(packs_name(at)));
+            // Ranks take turns, and one's idle file would take the room of another's window.
+            let file = [match run.pass.shard.local_ranks {
+                1 => run.reused.file(io, &run.probes.scratch, &path, packing.file_bytes[0])?,
+                _ => OutputFile::create(io, &path)?,
+            }];
+            let own = packing.into_sink(&file)?;
+            let (count, extra) =
+                (own.lists(), extra.as_deref_mut().filter(|of| of.table == table.id));
+            let (joining, filled) = extra.map(|of| (of.sink.take(), &mut of.filled)).unzip();
+            let sinks = [own].into_iter().chain(joining.flatten()).collect();
+            let mut swept = Sweep { io, table, memory_bytes: memory_bytes / 2 }.fill(sinks)?;
+            self.count(swept.reads, swept.bytes_read);
+            if let Some(filled) = filled {
+                *filled = Some(swept.lists.split_off(count));
+            }
+            let is_own =
+                |&lookup: &usize| contents.packed[lookup].as_ref().is_some_and(|of| of.0 == at);
+            let lookups: Vec<usize> = (0..contents.packed.len()).filter(is_own).collect();
+            lookups
+                .iter()
+                .cycle()
+                .zip(swept.lists)
+                .for_each(|(&lookup, pack)| index.packs[lookup].push(pack));
+        }
+        Ok(())
+    }
+
+    fn count(&self, reads: u64, bytes_read: u64) {
+        let mut stats = self.run.stats.lock();
+        stats.reads += reads;
+        stats.bytes_read += bytes_read;
+    }
+}
+
+fn packs_name(table: usize) -> String {
+    format!("packs{table}.bin")
+}
