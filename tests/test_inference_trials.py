@@ -84,3 +84,16 @@ def test_exact_layers_are_computed(tmp_path, make, x):
     for layer in rest:
         expected = layer(expected)
     np.testing.assert_allclose(run(layers, tmp_path, x), expected.detach(), 1e-3, 1e-4)
+
+
+@pytest.mark.parametrize("error", [KeyError, type("UnknownId", (Exception,), {})])
+def test_a_layer_may_reject_made_up_rows_in_any_way(tmp_path, error):
+    conv = nn.SimpleConv("sum")
+
+    def looks_up(ids, edges):
+        if (ids % 7).any():
+            raise error
+        return conv(DENSE[ids // 7], edges)
+
+    found = run([looks_up], tmp_path, 7 * torch.arange(NODES))
+    np.testing.assert_allclose(found, conv(DENSE, EDGES), 1e-5)

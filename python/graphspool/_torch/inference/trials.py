@@ -129,7 +129,8 @@ class Trials:
         try:
             # A layer may write into its input.
             return self.caller(self.whole, {kind: x[kind].copy() for kind in x}, columns)
-        except (AssertionError, IndexError, RuntimeError, ValueError):
+        except Exception:
+            # Whatever it raises for real rows reaches the user from the trial on those.
             return None
 
     def _inputs(self, spread: str) -> tuple[Rows, list[dict[Relation, Any]]]:
