@@ -225,3 +225,10 @@ def test_given_a_store_they_say_what_to_use(name):
     for call in (lambda: kind(graph, 2), lambda: kind(data="papers.gs")):
         with pytest.raises(graphspool.Error, match=f"{name} is PyG's own.*NeighborLoader"):
             call()
+
+
+def test_zip_loader_says_what_to_use_for_ours():
+    loaders = [NeighborLoader(small(), [hops], shuffle=True, seed=3) for hops in (1, 2)]
+    with pytest.raises(graphspool.Error, match=r"zip\(one, other\).*aligned=True"):
+        graphspool.pyg.ZipLoader(loaders, batch_size=2)
+    assert all(one.input_id == other.input_id for one, other in zip(*loaders, strict=True))

@@ -9,6 +9,7 @@ import torch_geometric.loader
 
 from .._base import InputError
 from .._graph import Graph
+from .._loading import Loader, Spool
 
 #: PyG's names for a loader's first argument.
 FIRST = ("data", "dataset", "cluster_data", "edge_index", "loader", "loaders")
@@ -19,6 +20,12 @@ class _StandsForPygs(ABCMeta):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         for value in [*args[:1], *(kwargs[name] for name in FIRST if name in kwargs)]:
+            if issubclass(cls, torch_geometric.loader.ZipLoader) and _has_ours(value):
+                raise InputError(
+                    "ZipLoader takes only PyG's own loaders. Use zip(one, other), with the same "
+                    "seed= to shuffle them alike, or give one loader a dict of seeds and "
+                    "aligned=True."
+                )
             if _is_own(cls) and isinstance(value, Graph | str | os.PathLike):
                 raise InputError(
                     f"{cls.__name__} is PyG's own, and needs its data in memory. For a store, use "
@@ -32,6 +39,12 @@ class _StandsForPygs(ABCMeta):
 
     def __subclasscheck__(cls, subclass: type) -> bool:
         return type.__subclasscheck__(cls.__base__ if _is_own(cls) else cls, subclass)  # type: ignore[arg-type]
+
+
+def _has_ours(loaders: Any) -> bool:
+    return isinstance(loaders, list | tuple) and any(
+        isinstance(of, Loader | Spool) for of in loaders
+    )
 
 
 def _is_own(kind: type) -> bool:
