@@ -25,7 +25,7 @@ pub fn raise(error: graphspool::Error) -> PyErr {
     };
     Python::attach(|py| {
         let made = py
-            .import("graphspool._errors")
+            .import("graphspool._base.errors")
             .and_then(|errors| errors.call_method1(class, (error.message,)))
             .and_then(|made| match error.errno {
                 Some(errno) => made.setattr("errno", errno).map(|()| made),

@@ -14,7 +14,7 @@ use crate::convert::raise;
 /// A wait shorter than this shows nothing.
 const QUIET_S: f64 = 2.0;
 
-/// The display of one wait, in `graphspool._progress`.
+/// The display of one wait, in `graphspool._base.progress`.
 pub struct Waiting<'py> {
     py: Python<'py>,
     started: Instant,
@@ -34,7 +34,7 @@ impl<'py> Waiting<'py> {
         if waited_s >= QUIET_S {
             if self.display.is_none() {
                 self.display =
-                    Some(self.py.import("graphspool._progress")?.call_method0("Display")?);
+                    Some(self.py.import("graphspool._base.progress")?.call_method0("Display")?);
             }
             let report = monitor.report().map_or(("working".into(), "", 0, 0, waited_s), |task| {
                 (task.label, task.unit, task.done, task.total, task.seconds)
@@ -55,7 +55,7 @@ impl Drop for Waiting<'_> {
 
 pub fn warn(py: Python<'_>, monitor: &Monitor) -> PyResult<()> {
     for message in monitor.take_warnings() {
-        py.import("graphspool._errors")?.call_method1("warn", (message,))?;
+        py.import("graphspool._base.errors")?.call_method1("warn", (message,))?;
     }
     Ok(())
 }

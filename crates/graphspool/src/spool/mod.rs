@@ -1,6 +1,7 @@
 //! Batches written ahead. `docs/formats.md` has the layout.
 
 mod census;
+mod layout;
 mod reader;
 pub mod record;
 mod writer;

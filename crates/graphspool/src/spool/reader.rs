@@ -33,7 +33,8 @@ impl Spool {
             };
             fail!(Missing, "{}: {cause}.", path.display());
         }
-        let manifest: Manifest = document::read(&path.join(MANIFEST), FORMAT)?.0;
+        let mut manifest: Manifest = document::read(&path.join(MANIFEST), FORMAT)?.0;
+        manifest.layout = super::layout::checked(&manifest.layout, &path.join(MANIFEST))?;
         let catalog = Catalog::new(path, &manifest.id, scratch);
         let spool = Self { path: path.into(), manifest, catalog, spaces: Vec::new() };
         if !spool.is_sound() {

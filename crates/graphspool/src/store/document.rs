@@ -1,5 +1,6 @@
 //! Versioned JSON files that carry their own checksum.
 
+use std::fmt::Display;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
@@ -11,6 +12,7 @@ use crate::base::error::fail;
 use crate::io::{Io, folder};
 
 const MAX_BYTES: u64 = 256 << 20;
+const REMEDY: &str = "Restore it from a copy, or make it again.";
 
 /// A kind of document, and the versions of it that are read. The newest is the one written.
 #[derive(Clone, Copy)]
@@ -46,16 +48,20 @@ pub fn read<T: DeserializeOwned>(path: &Path, format: Format) -> Result<(T, u32)
     parse(&folder::read_small_file(path, MAX_BYTES)?, path, format)
 }
 
+/// The error for content that matches its checksum, and that no release would have written.
+pub fn malformed<T>(path: &Path, cause: impl Display) -> Result<T> {
+    fail!(Damaged, "{}: malformed: {cause}. {REMEDY}", path.display());
+}
+
 fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path, format: Format) -> Result<(T, u32)> {
-    let path = path.display();
-    let remedy = "Restore it from a copy, or make it again.";
+    let (file, path) = (path, path.display());
     let envelope: Envelope = match serde_json::from_slice(bytes) {
         Ok(envelope) => envelope,
-        Err(cause) => fail!(Damaged, "{path}: damaged, or not graphspool's: {cause}. {remedy}"),
+        Err(cause) => fail!(Damaged, "{path}: damaged, or not graphspool's: {cause}. {REMEDY}"),
     };
     // Comparing whole files finds a flipped bit in the envelope too.
     if wrap(&envelope.format, envelope.version, envelope.content.get()).as_bytes() != bytes {
-        fail!(Damaged, "{path}: damaged or edited: its checksum does not match. {remedy}");
+        fail!(Damaged, "{path}: damaged or edited: its checksum does not match. {REMEDY}");
     }
     let (Format { name, oldest, newest }, version) = (format, envelope.version);
     if envelope.format != name {
@@ -69,7 +75,7 @@ fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path, format: Format) -> Resu
     }
     match serde_json::from_str(envelope.content.get()) {
         Ok(content) => Ok((content, version)),
-        Err(cause) => fail!(Damaged, "{path}: malformed: {cause}. {remedy}"),
+        Err(cause) => malformed(file, cause),
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Manifest {
     pub typed: bool,
     pub nodes: Vec<NodeType>,
     pub relations: Vec<Relation>,
-    /// Facts that the importer keeps and the engine does not read.
+    /// Facts that the Python package keeps, and whose form is checked here.
     pub attributes: serde_json::Map<String, serde_json::Value>,
 }
 

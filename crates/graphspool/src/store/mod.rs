@@ -1,6 +1,7 @@
 //! The store on disk: its manifest, its arrays and their checksums.
 
 mod array;
+pub(crate) mod consistency;
 pub mod document;
 mod dtype;
 mod manifest;
@@ -46,6 +47,8 @@ impl Store {
         if let Err(cause) = manifest.check() {
             fail!(Damaged, "{}: {cause}. Import the graph again.", path.join(MANIFEST).display());
         }
+        consistency::check(&manifest)
+            .or_else(|cause| document::malformed(&path.join(MANIFEST), cause))?;
         Ok(Self { path: path.into(), manifest, version })
     }
 

@@ -122,7 +122,12 @@ impl Shape {
 
     pub fn spool(self, engine: &Arc<Engine>, store: &Path, path: &Path) -> Result<()> {
         let (loader, io) = self.loader(engine, store, "direct")?;
-        let options = json!({"path": path, "epochs": EPOCHS, "parts": 2, "topology_only": false, "layout": {}});
+        let layout = json!({
+            "typed": false, "nodes": ["node"], "relations": [["node", "to", "node"]],
+            "layers": false, "negatives": null, "without_e_id": [], "store": null,
+            "seeds": [{"of": "node", "ids_as_input": false, "time_dtype": null, "shift_labels": false}],
+        });
+        let options = json!({"path": path, "epochs": EPOCHS, "parts": 2, "topology_only": false, "layout": layout});
         loader.spool(&io, passes(), typed(options)).map(drop)
     }
 
