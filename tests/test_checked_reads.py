@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -101,6 +102,24 @@ def test_a_flipped_bit_is_an_error_and_does_not_outlive_its_repair(kind, name, t
         run(store)
         shutil.rmtree(tmp_path / "scratch", ignore_errors=True)
     check(graphspool.Spool(tmp_path / "spool"))
+
+
+@pytest.mark.parametrize("given", ["by name", "as a column", "as features"])
+def test_layerwise_checks_the_rows_of_a_version_1_store(given, tmp_path):
+    from graphspool._training.predict import _Features
+    from graphspool.inference import layerwise
+
+    store = as_version_1(imported(tmp_path))
+    flip_row(store, "x")
+    graph = graphspool.open(store, "16MiB", tmp_path / "scratch")
+    task = SimpleNamespace(features={"node": ["x"]}, widths={"node": 130}, learns_rows=False)
+    inputs = {
+        "by name": lambda: "x",
+        "as a column": lambda: graph.column("x"),
+        "as features": lambda: _Features(graph, task, "node"),
+    }
+    with pytest.raises(graphspool.Error, match=r"x\.bin: changed or damaged"):
+        layerwise(graph, [lambda x: x[:, :1]], tmp_path / "out", x=inputs[given]())
 
 
 def test_an_upgrade_is_whole_or_not_at_all_and_keeps_spools_and_states(tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import graphspool
+from graphspool._graph import inner_graph
 
 SEEDS = np.arange(3, 106)
 
@@ -198,7 +199,9 @@ def test_a_launchers_variables_are_read_at_use(graph, monkeypatch):
 def test_unsharded_ranks_share_the_hosts_budget(graph, monkeypatch):
     for name, value in {"RANK": "1", "WORLD_SIZE": "9000", "LOCAL_WORLD_SIZE": "1"}.items():
         monkeypatch.setenv(name, value)
-    loader = sampling(graphspool.open(graph._store.path, memory="64MiB"), rank=0, world_size=1)
+    loader = sampling(
+        graphspool.open(inner_graph(graph).store.path, memory="64MiB"), rank=0, world_size=1
+    )
     assert len(list(loader)) == 11
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "9000")
     with pytest.raises(graphspool.Error, match="too small"):

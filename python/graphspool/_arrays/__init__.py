@@ -1,6 +1,6 @@
 """Arrays that are read by rows: in a file, or in memory that stays the user's."""
 
-from .array import Array, read_rows
+from .array import Array, file_behind, read_rows
 from .cutting import cut, shape_of, stays_a_tensor
 from .indexing import Rows, bytes_of
 from .live import LiveArray, Watch, dtype_of, plain
@@ -28,6 +28,7 @@ __all__ = [
     "describe",
     "dtype_of",
     "edge_index_of",
+    "file_behind",
     "file_of",
     "is_mapped_for_writing",
     "is_plain",

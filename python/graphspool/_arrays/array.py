@@ -9,7 +9,7 @@ from .. import _core
 from .._base import DamagedError, InputError, PathLike, absolute, one_of, whole_number
 from .._engine import PerProcess, Settings
 from .indexing import Rows, bytes_of
-from .npy import describe
+from .npy import FileArray, describe
 
 _ENGINE: PerProcess[_core.Engine] = PerProcess()
 
@@ -71,6 +71,10 @@ class Array(Rows):
             starts = np.arange(first, min(first + step, self._width))[:, None] * len(self)
             read_rows(table, (starts + ids).reshape(-1), strips[first : first + step])
         return np.ascontiguousarray(strips.reshape(shape[::-1]).T)
+
+
+def file_behind(array: Array) -> FileArray:
+    return array._file
 
 
 def read_rows(table: _core.Table, rows: np.ndarray | range, out: np.ndarray) -> np.ndarray:

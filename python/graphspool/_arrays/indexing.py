@@ -55,18 +55,15 @@ class Rows(ABC):
         return np.asarray(self[...], dtype)
 
     def __iter__(self) -> Iterator[Any]:
-        for chunk in self._chunks():
-            yield from chunk
+        step = self._chunk_rows()
+        for start in range(0, len(self), step):
+            yield from self[start : start + step]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise InputError(f"{self._label}: is open read-only. Write to it with np.memmap.")
 
     def _chunk_rows(self) -> int:
         return max(1, CHUNK_BYTES // max(1, math.prod(self.shape[1:]) * self.itemsize))
-
-    def _chunks(self) -> Iterator[np.ndarray]:
-        step = self._chunk_rows()
-        return (self[start : start + step] for start in range(0, len(self), step))
 
     def __getitem__(self, key: Any) -> Any:
         try:

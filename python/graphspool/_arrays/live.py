@@ -82,15 +82,17 @@ class LiveArray(Rows):
     def T(self) -> "LiveArray":
         return LiveArray(partial(_transposed, self.find), self._label)
 
-    def _read(self, rows: np.ndarray | range) -> np.ndarray:
+    def read(self, rows: np.ndarray | range) -> np.ndarray:
         return self.take(rows, _core.Copier(1, 0))
+
+    _read = read
 
     def take(self, rows: np.ndarray | range, copier: _core.Copier) -> np.ndarray:
         """`rows` are all in range: contiguous int64, or a range of step 1."""
         value, shape = plain(self.find()), (len(rows), *self.shape[1:])
-        dtype = dtype_of(value)
-        fits = dtype is not None and dtype == self.dtype and value.shape[1:] == shape[1:]
-        if not (fits and value.shape[0] >= len(self)):
+        dtype, own = dtype_of(value), tuple(getattr(value, "shape", ()))
+        fits = dtype is not None and dtype == self.dtype and own[1:] == shape[1:]
+        if not (fits and own[0] >= self.shape[0]):
             raise InputError(
                 f"{self._label}: was {self.dtype} of shape {self.shape}, and has changed its type "
                 "or shape while in use. Make the loader, or the import, again."
@@ -139,14 +141,15 @@ class LiveArray(Rows):
     def span(self, offset: int, count: int) -> np.ndarray:
         """Bytes of its rows, as if they lay one after another."""
         width = self.nbytes // len(self)
-        rows = self._read(range(offset // width, -(-(offset + count) // width)))
+        rows = self.read(range(offset // width, -(-(offset + count) // width)))
         return bytes_of(rows)[offset % width :][:count]
 
     def checksum(self) -> int:
-        total, step = 0, max(1, SMALL_BYTES * len(self) // max(1, self.nbytes))
+        count = self.shape[0]
+        total, step = 0, max(1, SMALL_BYTES * count // max(1, self.nbytes))
         copier = _CHECKSUMS.get(lambda: _core.Copier(1, 8 * SMALL_BYTES))
-        for start in range(0, len(self), step):
-            rows = self.take(range(start, min(start + step, len(self))), copier)
+        for start in range(0, count, step):
+            rows = self.take(range(start, min(start + step, count)), copier)
             total = _core.checksum(bytes_of(rows), total)
         return total
 
@@ -158,6 +161,9 @@ def _is_plain(array: np.ndarray) -> bool:
 def _layout(tensor: Any) -> tuple[tuple[int, int, int], list[int]]:
     """A tensor's rows in its storage, as `Copier.take` is told them."""
     item = piece = tensor.element_size()
+    if tensor.is_contiguous():
+        width = item * math.prod(tensor.shape[1:])
+        return (tensor.storage_offset() * item, width, width), [0]
     axes = list(zip(tensor.shape[1:], tensor.stride()[1:], strict=True))
     while axes and (axes[-1][0] == 1 or axes[-1][1] * item == piece):
         piece *= axes.pop()[0]
@@ -170,7 +176,7 @@ class Watch:
     """Tells when an array no longer has the values that the engine copied from it."""
 
     def __init__(self, array: LiveArray) -> None:
-        self._array = array
+        self._array, self._is_small = array, array.nbytes <= SMALL_BYTES
         # Holding the value keeps its id from passing to its successor.
         self._value = array.find()
         self._stamp, self._checksum = _stamp(self._value), array.checksum()
@@ -179,7 +185,7 @@ class Watch:
         """Writes through numpy or `.data` leave no stamp, so only the content shows them."""
         value = self._array.find()
         stamp = _stamp(value)
-        if stamp == self._stamp and not by_content and self._array.nbytes > SMALL_BYTES:
+        if stamp == self._stamp and not (by_content or self._is_small):
             return False
         if stamp[0] != self._stamp[0] or self._array.checksum() != self._checksum:
             return True

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .array import Array
+from .array import Array, file_behind
 from .npy import FileArray
 
 
@@ -24,7 +24,7 @@ def _mappings() -> list[tuple[range, str, str]]:
 def file_of(value: Any) -> FileArray | None:
     """The file that has the rows of an `Array`, or of an `np.memmap` unless it is gone."""
     if isinstance(value, Array):
-        return value._file
+        return file_behind(value)
     if not (isinstance(value, np.memmap) and isinstance(value.base, mmap.mmap)):
         return None
     path, address = Path(str(value.filename)), value.ctypes.data

@@ -31,15 +31,7 @@ from .errors import (
 from .exhaustion import explained, memory_limit, memory_remedy, storage_error
 from .fields import TARGET_FIELDS, TRIPLET_FIELDS, free_name, is_reserved
 from .libraries import check_room, check_safe_to_load
-from .limits import (
-    MAX_DIMENSIONS,
-    MAX_HEADER_BYTES,
-    MAX_HOPS,
-    MAX_ROW_BYTES,
-    MAX_SPOOL_EXTENTS,
-    check_batch,
-    check_row,
-)
+from .limits import MAX_HEADER_BYTES, MAX_HOPS, MAX_SPOOL_EXTENTS, check_batch, check_row
 from .names import EDGE, NODE, Owner, RelationName, spellings
 from .output import npy_rows, replacing
 from .progress import bar
@@ -48,10 +40,8 @@ from .sizes import Size, parse_size, show_size
 __all__ = [
     "BFLOAT16",
     "EDGE",
-    "MAX_DIMENSIONS",
     "MAX_HEADER_BYTES",
     "MAX_HOPS",
-    "MAX_ROW_BYTES",
     "MAX_SPOOL_EXTENTS",
     "NODE",
     "TARGET_FIELDS",

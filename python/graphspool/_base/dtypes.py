@@ -1,6 +1,7 @@
 """Element types, and taking arrays from numpy or torch without importing torch."""
 
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ BFLOAT16 = np.dtype(np.uint16, metadata={"graphspool": "bfloat16"})
 
 
 def is_bfloat16(dtype: np.dtype) -> bool:
-    return dtype.metadata == BFLOAT16.metadata
+    return dtype.metadata is not None and dtype.metadata == BFLOAT16.metadata
 
 
 def is_storable(dtype: np.dtype) -> bool:
@@ -33,6 +34,7 @@ def native(dtype: np.dtype) -> np.dtype:
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
+@cache
 def named_dtype(name: str) -> np.dtype:
     return BFLOAT16 if name == "bfloat16" else np.dtype(name)
 

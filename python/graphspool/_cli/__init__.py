@@ -14,6 +14,8 @@ from .._core import __version__
 from . import clean, derive, doctor, import_, info, predict, spool, train, verify
 from .stdout import checked_stdout
 
+__all__ = ["main"]
+
 COMMANDS = (import_, derive, info, verify, train, predict, spool, doctor, clean)
 
 

@@ -4,7 +4,6 @@ import argparse
 import json
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from .._graph import Graph
@@ -81,11 +80,3 @@ def open_store(args: argparse.Namespace) -> Graph:
 
 def report(args: argparse.Namespace, facts: dict[str, Any], text: str) -> None:
     print(json.dumps(facts) if args.json else text)
-
-
-def is_spool(path: Path) -> bool:
-    try:
-        with (path / "manifest.json").open("rb") as file:
-            return b'"graphspool-spool"' in file.read(40)
-    except OSError:
-        return False

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from .._graph import inner_graph
 from .._importers import open
 from .._jobs import OPERATIONS, derive
 from .common import add_held_out, add_json, add_memory, report
@@ -38,5 +39,8 @@ def run(args: argparse.Namespace) -> None:
     options = {name: getattr(args, name) for name in (*_OPTIONS, "overwrite", "memory", "held_out")}
     made = derive(args.store, args.operation, args.column, **options)
     graph = open(args.store)
-    shape, of = list(graph.column(made["name"], made["of"]).shape), graph._of(made["of"])
+    shape, of = (
+        list(graph.column(made["name"], made["of"]).shape),
+        inner_graph(graph).whose(made["of"]),
+    )
     report(args, made, f"added column {made['name']}{of}: {made['dtype']} {shape}")

@@ -5,12 +5,13 @@ import json
 import os
 import tempfile
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .. import _core
-from .._base import MissingError, StorageError, absolute, show_size
-from .._engine import Settings
+from .._base import Error, MissingError, StorageError, absolute, show_size
+from .._engine import Manifest, Settings
 from .common import add_json, add_scratch, report
 
 LARGE_BYTES = 256 << 20
@@ -33,22 +34,20 @@ def add_parser(subparsers: Any) -> None:
     add_json(parser)
 
 
-def _largest_file(path: Path) -> Path | None:
+def _largest_file(engine: _core.Engine, path: Path) -> Path | None:
     """A store's features may lie outside it, so its manifest is asked first."""
     files = [path] if path.is_file() else [of for of in path.iterdir() if of.is_file()]
-    try:
-        manifest = json.loads((path / "manifest.json").read_bytes())["content"]
-        owners = [*manifest["nodes"], *manifest["relations"]]
-        files += [path / of["file"]["path"] for owner in owners for of in owner["columns"].values()]
-    except (OSError, ValueError, KeyError, TypeError):
-        pass
+    with suppress(Error):
+        manifest = Manifest.of(_core.Graph(engine, path))
+        owners = (*manifest.nodes, *manifest.relations)
+        files += [path / of.path for owner in owners for of in owner.columns.values()]
     readable = (of for of in files if os.access(of, os.R_OK) and of.stat().st_size)
     return max(readable, key=lambda of: of.stat().st_size, default=None)
 
 
 def _measure(engine: _core.Engine, path: Path) -> dict[str, Any]:
     """Reads a large file that is there already, or else a temporary one."""
-    file, folder = _largest_file(path), path if path.is_dir() else path.parent
+    file, folder = _largest_file(engine, path), path if path.is_dir() else path.parent
     facts = json.loads(engine.describe_volume(file or folder))
     written = None
     if (file is None or file.stat().st_size < LARGE_BYTES) and os.access(folder, os.W_OK):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base import InputError
-from .._graph import Graph
+from .._graph import InnerGraph, inner_graph
 from .._loading import Loader
 from .common import add_json, add_resources, fanout, names, open_store, report
 from .info import describe_spool
@@ -38,11 +38,11 @@ def add_parser(subparsers: Any) -> None:
     add_json(parser)
 
 
-def _seeds(graph: Graph, args: argparse.Namespace) -> dict[str, Any]:
+def _seeds(graph: InnerGraph, args: argparse.Namespace) -> dict[str, Any]:
     if args.relation is not None:
-        owner: Any = graph._relation(args.relation)
+        owner: Any = graph.relation(args.relation)
     else:
-        owner = graph._owner(args.node_type, args.split or "train", graph.splits)
+        owner = graph.owner_with(args.node_type, args.split or "train", graph.splits)
     if args.edge_label is not None and isinstance(owner, str):
         raise InputError("--edge-label needs edges as the seeds. Give --relation.")
     split = args.split or ("train" if "train" in graph.splits(owner) else None)
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
         seed=args.seed,
         edge_label=args.edge_label,
         columns=args.columns,
-        **_seeds(graph, args),
+        **_seeds(inner_graph(graph), args),
     )
     loader.spool(
         args.out,

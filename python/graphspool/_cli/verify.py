@@ -1,15 +1,13 @@
 """`graphspool verify`."""
 
 import argparse
-import json
 from pathlib import Path
 from typing import Any
 
 from .. import _core
 from .._base import DamagedError, InputError, MissingError, show_size
-from .._engine import Settings, check_store
-from .._loading import summary_of
-from .common import add_json, is_spool, report
+from .._engine import Settings, is_spool
+from .common import add_json, report
 
 
 def add_parser(subparsers: Any) -> None:
@@ -28,11 +26,8 @@ def run(args: argparse.Namespace) -> None:
     if is_spool(args.path):
         if args.upgrade:
             raise InputError(f"{args.path}: a spool needs no upgrade. Leave --upgrade out.")
-        spool = _core.Spool(engine, args.path)
-        summary_of(spool, args.path)
-        size, faults = spool.verify()
+        size, faults = _core.Spool(engine, args.path).verify()
     else:
-        check_store(args.path, json.loads(_core.Graph(engine, args.path).manifest()))
         upgraded = _upgrade(engine, args.path) if args.upgrade else 0
         size, faults = _core.Graph(engine, args.path).verify()
     if args.json or not faults:

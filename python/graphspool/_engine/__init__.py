@@ -1,7 +1,27 @@
 """The boundary with Rust: an engine's settings, and its formats as frozen dataclasses."""
 
-from .manifests import check_layout, check_store, damaged, without_units
+from .layouts import Layout, NeededStore, SeedLayout, Space, SpoolSummary, StoredLookup
+from .manifests import ArrayEntry, Manifest, NodeEntry, OwnerEntry, RelationEntry, damaged, is_spool
 from .per_process import PerProcess
 from .settings import Settings
+from .tenancy import chunks, working_memory
 
-__all__ = ["PerProcess", "Settings", "check_layout", "check_store", "damaged", "without_units"]
+__all__ = [
+    "ArrayEntry",
+    "Layout",
+    "Manifest",
+    "NeededStore",
+    "NodeEntry",
+    "OwnerEntry",
+    "PerProcess",
+    "RelationEntry",
+    "SeedLayout",
+    "Settings",
+    "Space",
+    "SpoolSummary",
+    "StoredLookup",
+    "chunks",
+    "damaged",
+    "is_spool",
+    "working_memory",
+]

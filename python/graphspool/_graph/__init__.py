@@ -1,17 +1,12 @@
 """An open store: its names, columns and splits, and which edges stand for the same link."""
 
-from .graph import Cutter, Graph, open_with
-from .hiding import (
-    HeldOut,
-    aligned_with,
-    held_out_of_job,
-    held_out_splits,
-    matches,
-    reverses,
-    shares_rows,
-)
+from .column import Column, InnerColumn, inner_column
+from .graph import Graph, inner_graph, open_with
+from .hiding import Hiding, aligned_with, held_out_of_job, held_out_splits, matches
+from .inner import Cutter, InnerGraph
 from .original_ids import KIND, OFFSETS, ORDER, TEXT
-from .store import Column, Source, Store, TemporaryArray
+from .reverses import reverses, sharing_rows
+from .store import Source, Store, TemporaryArray, unpickled_source
 
 __all__ = [
     "KIND",
@@ -21,15 +16,20 @@ __all__ = [
     "Column",
     "Cutter",
     "Graph",
-    "HeldOut",
+    "Hiding",
+    "InnerColumn",
+    "InnerGraph",
     "Source",
     "Store",
     "TemporaryArray",
     "aligned_with",
     "held_out_of_job",
     "held_out_splits",
+    "inner_column",
+    "inner_graph",
     "matches",
     "open_with",
     "reverses",
-    "shares_rows",
+    "sharing_rows",
+    "unpickled_source",
 ]

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._arrays import read_rows
 from .._base import InputError, OutOfRangeError, to_numpy
+from .._engine import NodeEntry
 from .store import Store
 
 #: A node type's extras: its ids in UTF-8, where each starts, and the nodes sorted by their ids'
@@ -22,32 +23,29 @@ _READ_BYTES = 8 << 10
 
 
 class OriginalIds:
-    def __init__(self, store: Store, nodes: dict[str, Any]) -> None:
-        """`nodes` is a node type's entry in the manifest."""
-        if TEXT not in nodes["extras"]:
+    def __init__(self, store: Store, nodes: NodeEntry) -> None:
+        if nodes.id_kind is None:
             raise InputError(
                 f"{store.path}: has no original ids, since it was not imported from tables. "
                 "Its node ids are the positions in its source."
             )
 
-        self._core, self._count = store.core, int(nodes["count"])
-        self._arrays = {name: nodes["extras"][name] for name in (TEXT, OFFSETS, ORDER)}
+        self._core, self._count = store.core, nodes.count
+        self._arrays = {name: nodes.extras[name] for name in (TEXT, OFFSETS, ORDER)}
         self._tables = {name: store.table(of, name) for name, of in self._arrays.items()}
         self._held: list[object] = []
         for table in self._tables.values():
             self._core.add_checksums(table)
-        self.kind: str = store.manifest["attributes"][KIND][nodes["name"]]
+        self.kind = nodes.id_kind
 
     def _expect(self, reads: int, *names: str) -> None:
         """Hold these arrays in memory, if that is cheaper than so many reads of each and fits."""
-        size = sum(self._arrays[name]["file"]["bytes"] for name in names)
+        size = sum(self._arrays[name].file_bytes for name in names)
         if size <= min(reads * len(names) * _READ_BYTES, self._core.engine.memory_bytes // 2):
             self._held += [self._core.hold(self._tables[name]) for name in names]
 
     def _read(self, name: str, rows: np.ndarray) -> np.ndarray:
-        found = read_rows(
-            self._tables[name], rows, np.empty(len(rows), self._arrays[name]["dtype"])
-        )
+        found = read_rows(self._tables[name], rows, np.empty(len(rows), self._arrays[name].dtype))
         return found if name == TEXT else found.astype(np.int64)
 
     def _places(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

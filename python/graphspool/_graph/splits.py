@@ -2,19 +2,15 @@
 
 import math
 import numbers
-import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._arrays import FileArray
 from .._base import (
     InputError,
     RelationName,
-    StorageError,
     bar,
     column_name,
     flag,
@@ -23,28 +19,20 @@ from .._base import (
     to_numpy,
     whole_number,
 )
-from .store import Column, Source
+from .._engine import chunks
+from .column import InnerColumn
+from .ids import IdFile, writing_in
+from .inner import EDGE_WORK_BYTES, InnerGraph
+from .quantiles import VALUE_WORK_BYTES, value_at
+from .store import Source
 
 NAMES = ("train", "val", "test")
-CHUNK = 1 << 20
 #: Split times are read off this many edges at most.
 TIME_SAMPLE = 1 << 22
 
 
-@dataclass(frozen=True)
-class SplitIds(FileArray):
-    """Ids that `split_edges` chose, in a temporary folder."""
-
-    #: Keeps the temporary folder alive.
-    folder: object = field(default=None, compare=False, repr=False)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The folder lasts only as long as this process, and the pickle may last longer.
-        return (np.asarray, (np.fromfile(self.path, self.dtype),))
-
-
 def split_edges(
-    graph: Any,
+    graph: InnerGraph,
     relations: list[RelationName],
     shares: tuple[float, float],
     time_attr: str | None,
@@ -64,31 +52,37 @@ def split_edges(
         )
     if not relations:
         raise InputError(f"name at least one relation to split. There are: {graph.relations}.")
-    counts = {relation: graph.num_edges(relation) for relation in relations}
+    counts = {relation: graph.count(relation) for relation in relations}
     if flag(aligned, "aligned") and len(set(counts.values())) > 1:
         raise InputError(f"aligned relations have equally many edges, but these have: {counts}.")
     deciders = relations[:1] if aligned else relations
-    part_of: Callable[[RelationName, int, int], np.ndarray]
+    part_of: Callable[[RelationName, slice], np.ndarray]
+    folder = graph.store.engine.temporary_folder()
     if time_attr is None:
         key = whole_number(seed, "seed", 0, 2**64 - 1)
 
-        def part_of(relation: RelationName, start: int, stop: int) -> np.ndarray:
-            draws = _draws(graph, relation, np.arange(start, stop), key)
+        def part_of(relation: RelationName, rows: slice) -> np.ndarray:
+            draws = _draws(graph, relation, rows, key)
             return np.searchsorted([1 - val - test, 1 - test], draws, side="right")
     else:
-        times = {relation: graph.column(time_attr, relation) for relation in deciders}
-        starts = _split_times(list(times.values()), val, test) if at is None else at
+        times = {relation: _time_column(graph, time_attr, relation) for relation in deciders}
+        starts = _split_times(list(times.values()), val, test, folder.path) if at is None else at
 
-        def part_of(relation: RelationName, start: int, stop: int) -> np.ndarray:
-            chunk = _times(times[relation], slice(start, stop))
+        def part_of(relation: RelationName, rows: slice) -> np.ndarray:
+            chunk = _times(times[relation], rows)
             return (chunk >= starts[0]).astype(np.uint8) + (chunk >= starts[1])
 
-    def parts(relation: RelationName) -> Iterator[tuple[int, np.ndarray]]:
-        for start in range(0, counts[relation], CHUNK):
-            yield start, part_of(relation, start, min(start + CHUNK, counts[relation]))
-
-    made = {relation: _write(graph, parts(relation), counts[relation]) for relation in deciders}
-    return {graph._row_owner(of): made[deciders[0] if aligned else of] for of in relations}
+    files = {name: IdFile(folder, name) for name in NAMES}
+    made: dict[RelationName, dict[str, Source]] = {}
+    with bar("splitting edges", sum(counts[of] for of in deciders), "edges") as progress:
+        for relation in deciders:
+            for rows in graph.edge_chunks(relation):
+                part = part_of(relation, rows)
+                for number, file in enumerate(files.values()):
+                    file.append(rows.start + np.flatnonzero(part == number))
+                progress.update(len(part))
+            made[relation] = {name: file.end_list() for name, file in files.items()}
+    return {graph.row_owner(of): made[deciders[0] if aligned else of] for of in relations}
 
 
 def _two_times(at: Any) -> tuple[Any, Any] | None:
@@ -106,50 +100,50 @@ def mix(keys: np.ndarray) -> np.ndarray:
     return keys ^ (keys >> np.uint64(31))
 
 
-def _draws(graph: Any, relation: RelationName, rows: np.ndarray, seed: int) -> np.ndarray:
+def _draws(graph: InnerGraph, relation: RelationName, rows: slice, seed: int) -> np.ndarray:
     """A number in [0, 1) for each edge. Within one node type, an edge's reverse gets the same."""
-    keys = rows.astype(np.uint64)
     if relation[0] == relation[2]:
-        low, high = np.sort(graph.edge_index(rows, relation), axis=0).astype(np.uint64)
-        keys = high << np.uint64(32) | low
+        src, dst = graph.ends(relation, rows)
+        keys = np.maximum(src, dst).astype(np.uint64) << np.uint64(32) | np.minimum(src, dst)
+    else:
+        keys = np.arange(rows.start, rows.stop, dtype=np.uint64)
     salt = mix(np.array([seed], np.uint64) + np.uint64(0x9E3779B97F4A7C15))
     return (mix(mix(keys) ^ salt) >> np.uint64(11)) / 2.0**53
 
 
-def _times(column: Column, rows: slice) -> np.ndarray:
+def _time_column(graph: InnerGraph, name: str, relation: RelationName) -> InnerColumn:
+    column = graph.column(name, relation)
     if column.size != len(column):
-        raise InputError(f"{column._label}: has shape {column.shape}, but a time is one number.")
+        raise InputError(f"{column.label}: has shape {column.shape}, but a time is one number.")
+    return column
+
+
+def _times(column: InnerColumn, rows: slice) -> np.ndarray:
     times = to_numbers(column[rows]).reshape(-1)
     if times.dtype.kind == "f" and np.isnan(times).any():
-        raise InputError(f"{column._label}: a time is NaN. Give every edge a time.")
+        raise InputError(f"{column.label}: a time is NaN. Give every edge a time.")
     return times
 
 
-def _split_times(columns: list[Column], val: float, test: float) -> tuple[Any, Any]:
+def _split_times(columns: list[InnerColumn], val: float, test: float, work: Path) -> list[Any]:
+    """When "val" and "test" start. The sample is read several times, so it is copied to `work`."""
+    engine, path, count = columns[0].store.engine, work / "times.bin", 0
     step = max(1, math.ceil(sum(map(len, columns)) / TIME_SAMPLE))
-    times = np.sort(np.concatenate([_times(of, slice(None, None, step)) for of in columns]))
-    places = [len(times) - round(share * len(times)) for share in (val + test, test)]
-    val_start, test_start = (times[at] if at < len(times) else math.inf for at in places)
-    return val_start, test_start
+    dtype = np.result_type(*{to_numbers(np.empty(0, of.dtype)).dtype for of in columns})
+    with writing_in(work), path.open("wb") as file:
+        for column in columns:
+            for part in chunks(engine, -(-len(column) // step), EDGE_WORK_BYTES):
+                times = _times(column, slice(part.start * step, part.stop * step, step))
+                file.write(times.astype(dtype).data)
+                count += len(times)
 
+    def read() -> Iterator[np.ndarray]:
+        for part in chunks(engine, count, VALUE_WORK_BYTES):
+            yield np.fromfile(
+                path, dtype, part.stop - part.start, offset=part.start * dtype.itemsize
+            )
 
-def _write(graph: Any, parts: Iterator[tuple[int, np.ndarray]], rows: int) -> dict[str, Source]:
-    folder = graph._store.core.engine.temporary_folder()
-    paths = [folder.path / f"{name}.bin" for name in NAMES]
-    try:
-        with ExitStack() as stack:
-            progress = stack.enter_context(bar("splitting edges", rows, "edges"))
-            files = [stack.enter_context(path.open("wb")) for path in paths]
-            for start, part in parts:
-                for number, file in enumerate(files):
-                    file.write((start + np.flatnonzero(part == number)).data)
-                progress.update(len(part))
-    except StorageError:
-        raise
-    except OSError as error:
-        remedy = "Free some space, or point scratch= at another disk"
-        raise StorageError(f"{folder.path}: cannot write: {error.strerror}. {remedy}.") from None
-    return {
-        name: SplitIds(path, 0, np.dtype(np.int64), (os.path.getsize(path) // 8,), folder=folder)
-        for name, path in zip(NAMES, paths, strict=True)
-    }
+    places = [count - round(share * count) for share in (val + test, test)]
+    starts = [value_at(at, dtype, read) if at < count else math.inf for at in places]
+    path.unlink()
+    return starts

@@ -93,6 +93,8 @@ class _Recipe:
     def __init__(self, spec: GraphSpec, work: Path, copy: bool) -> None:
         self.spec, self.work, self.copy = spec, work, copy
         self.arrays: list[Callable[[int, int], np.ndarray]] = []
+        self.type_numbers = {name: at for at, name in enumerate(spec.nodes)}
+        self.paired = {tuple(of) for pair in spec.attributes.get("same_rows", []) for of in pair}
 
     def label(self, source: Source, name: str) -> str:
         """The path, unless that is one which an importer made up."""
@@ -121,18 +123,17 @@ class _Recipe:
         relation, (src, middle, dst) = self.spec.relations[name], name
         of = f" of {name!r}" if self.spec.typed else ""
         ends = self.ends(relation, f"edge_index{of}")
-        both_ways, types = undirected or relation.undirected, list(self.spec.nodes)
-        paired = [pair for pair in self.spec.attributes.get("same_rows", []) if name in pair]
+        both_ways = undirected or relation.undirected
         twins = {(dst, f"rev_{middle}", src), (dst, middle.removeprefix("rev_"), src)} - {name}
         if middle == middle.removeprefix("rev_"):
             twins.discard((dst, middle, src))
-        if both_ways and (paired or twins & set(self.spec.relations)):
+        if both_ways and (name in self.paired or any(of in self.spec.relations for of in twins)):
             self.spec.notes.append(f"{name!r} has its reverse already")
             both_ways = False
         return {
-            "src": types.index(src),
+            "src": self.type_numbers[src],
             "name": middle,
-            "dst": types.index(dst),
+            "dst": self.type_numbers[dst],
             "ends": ends,
             "symmetric": both_ways and src == dst,
             "reverse": f"rev_{middle}" if both_ways and src != dst else None,

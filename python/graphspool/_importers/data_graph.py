@@ -25,9 +25,9 @@ from .._arrays import (
     value_column,
     values_of,
 )
-from .._base import InputError, Owner, is_tensor
+from .._base import EDGE, NODE, InputError, Owner, is_tensor
 from .._engine import Settings
-from .._graph import Cutter, Graph, Source, Store
+from .._graph import Cutter, InnerGraph, Source, Store
 from . import build, pyg_data
 from .spec import GraphSpec
 
@@ -35,13 +35,13 @@ from .spec import GraphSpec
 _STORES: "weakref.WeakValueDictionary[Any, Store]" = weakref.WeakValueDictionary()
 
 
-class DataGraph(Graph):
+class DataGraph(InnerGraph):
     """As in PyG, it keeps the edges that it was made with, and follows all other attributes."""
 
-    _has_own_ids = True
+    has_own_ids = True
 
     def __init__(self, data: Any, settings: Settings) -> None:
-        self._data, self._settings = data, settings
+        self.data, self._settings = data, settings
         self._owners = pyg_data.owners(data)
         spec = pyg_data.read_topology(data)
         self._key = (repr(settings), _content(spec))
@@ -49,29 +49,29 @@ class DataGraph(Graph):
             store = _STORES[self._key] = _build(spec, settings)
         super().__init__(store)
         #: For each relation, the keys of the sparse matrices that have its edges.
-        self._matrices: dict[Owner, list[str]] = {
+        self.matrices: dict[Owner, list[str]] = {
             of: pyg_data.own_matrices(self._owners[of]) for of in self.relations
         }
-        self._lacks_edge_index = {of: "edge_index" not in self._owners[of] for of in self.relations}
+        self.lacks_edge_index = {of: "edge_index" not in self._owners[of] for of in self.relations}
         self._forms: Any = None
         self._described: Any = None
         self._columns: dict[Owner, dict[str, Source]] = {}
         self._others: dict[Owner, dict[str, Cutter]] = {}
-        self._refresh()
+        self.refresh()
 
-    def _present(self) -> Graph:
-        spec = pyg_data.read_topology(self._data)
+    def present(self) -> InnerGraph:
+        spec = pyg_data.read_topology(self.data)
         if _content(spec) == self._key[1]:
-            self._refresh()
+            self.refresh()
             return self
-        if self._edge_splits:
+        if self.edge_splits:
             raise InputError(
                 "the nodes or edges of the Data have changed since its edges were split. Open it "
                 "and call split_edges again."
             )
-        return DataGraph(self._data, self._settings)
+        return DataGraph(self.data, self._settings)
 
-    def _refresh(self, thoroughly: bool = False) -> object:
+    def refresh(self, thoroughly: bool = False) -> object:
         items = [
             (o, key, value) for o, of in self._owners.items() for key, value in of.to_dict().items()
         ]
@@ -90,13 +90,13 @@ class DataGraph(Graph):
     def _sort(self, owner: Owner) -> tuple[dict[str, Source], dict[str, Cutter], list[Any]]:
         """The arrays of numbers, what is cut in another way, and a description of both."""
         storage, of_nodes = self._owners[owner], isinstance(owner, str)
-        count = self.num_nodes(owner) if isinstance(owner, str) else self.num_edges(owner)
-        counts = (self.num_nodes(), self.num_edges()) if not self.typed else None
+        count = self.count(owner)
+        counts = (self.count(NODE), self.count(EDGE)) if not self.typed else None
         known = {*self._columns.get(owner, ()), *self._others.get(owner, ())}
         axes = pyg_data.axes_of(storage, owner, count, counts, known)
         finders = {name: partial(storage.get, name) for name in axes}
         for key, matrix in matrices_of(storage).items():
-            if key in self._matrices.get(owner, ()) and (values := values_of(matrix)) is not None:
+            if key in self.matrices.get(owner, ()) and (values := values_of(matrix)) is not None:
                 if len(values) != count:
                     raise pyg_data.wrong_length(key, owner, len(values), count)
                 finders[value_column(key)] = partial(_values, storage, key)
@@ -104,7 +104,7 @@ class DataGraph(Graph):
         others: dict[str, Cutter] = {}
         described = []
         for name, find in finders.items():
-            value, axis, label = find(), axes.get(name, 0), f"column {name!r}{self._of(owner)}"
+            value, axis, label = find(), axes.get(name, 0), f"column {name!r}{self.whose(owner)}"
             # The engine would replace the ids that all other rows are taken by.
             may_be_file = name != ("n_id" if of_nodes else "e_id")
             source = None if axis else _source(find, label, count, may_be_file)
@@ -115,10 +115,10 @@ class DataGraph(Graph):
             described.append((name, axis, type(source), _form(value)))
         return columns, others, described
 
-    def _sources(self, owner: Owner) -> dict[str, Source]:
+    def columns(self, owner: Owner) -> dict[str, Source]:
         return self._columns[owner]
 
-    def _cutters(self, owner: Owner) -> dict[str, Cutter]:
+    def cutters(self, owner: Owner) -> dict[str, Cutter]:
         return self._others[owner]
 
     def __copy__(self) -> "DataGraph":
@@ -127,11 +127,11 @@ class DataGraph(Graph):
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"_edge_splits": self._edge_splits}
-        return (DataGraph, (self._data, self._settings), state)
+        state = {"edge_splits": self.edge_splits}
+        return (DataGraph, (self.data, self._settings), state)
 
     def __repr__(self) -> str:
-        return f"Graph({self._data!r})"
+        return f"Graph({self.data!r})"
 
 
 def _content(spec: GraphSpec) -> tuple[Any, ...]:
@@ -167,9 +167,16 @@ def _is_found_anew(value: Any) -> bool:
 
 def _form(value: Any) -> tuple[Any, ...]:
     """All that decides how an attribute is read. It is taken for every batch."""
-    form = (type(value), shape_of(value), getattr(value, "dtype", None), stays_a_tensor(value))
     if is_tensor(value):
-        return (*form, value.layout)
+        shape = shape_of(value) if value.is_nested else value.shape
+        return (
+            type(value),
+            shape,
+            value.dtype,
+            value.requires_grad or not value.is_cpu,
+            value.layout,
+        )
+    form = (type(value), shape_of(value), getattr(value, "dtype", None))
     if _is_found_anew(value):
         return form
     path = value.filename if isinstance(value, np.memmap | Array) else None

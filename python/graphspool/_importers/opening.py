@@ -5,7 +5,7 @@ from typing import Any
 
 from .._base import InputError, PathLike, Size
 from .._engine import Settings
-from .._graph import Graph, open_with
+from .._graph import Graph, inner_graph, open_with
 from .data_graph import DataGraph
 
 
@@ -39,8 +39,12 @@ def open_source(source: Any, settings: Settings) -> Graph:
         return open_with(source, settings)
     if isinstance(source, Graph):
         raise InputError("this graph is open already. Use it as it is, or give its path or Data.")
-    return DataGraph(source, settings)
+    return Graph(DataGraph(source, settings))
 
 
 def as_graph(source: Any) -> Graph:
-    return source._present() if isinstance(source, Graph) else open(source)
+    """The graph for a new loader or job."""
+    if not isinstance(source, Graph):
+        return open(source)
+    present = inner_graph(source).present()
+    return source if present is inner_graph(source) else Graph(present)

@@ -25,6 +25,7 @@ from .._base import EDGE, NODE, InputError, RelationName, is_tensor, warn
 from .spec import GraphSpec, NodeSpec, RelationSpec, Source
 
 TOPOLOGY = ("edge_index", *KEYS, "num_nodes")
+_SAMPLED_EDGES = 16
 
 
 def owners(data: Any) -> dict[str | RelationName, Any]:
@@ -34,7 +35,7 @@ def owners(data: Any) -> dict[str | RelationName, Any]:
         edges = {name: of for name, of in data.edge_items() if has_edges(of)}
         nodes = dict(data.node_items())
         for src, _, dst in edges:
-            for name in {src, dst} - set(nodes):
+            for name in (name for name in (src, dst) if name not in nodes):
                 raise InputError(f"node type {name!r} has no attributes. Set its num_nodes.")
         return {**nodes, **edges}
     if pyg is not None and isinstance(data, pyg.Data):
@@ -159,16 +160,24 @@ def _are_equal(one: Source, other: Source, flipped: bool = False) -> bool:
 
 def with_same_rows(spec: GraphSpec) -> GraphSpec:
     """Records the pairs of relations of which each lists the other's edges, flipped, in order."""
-    held = [(name, of.edge_index) for name, of in spec.relations.items()]
-    if pairs := [
-        [name, other]
-        for at, (name, edges) in enumerate(held)
-        for other, flipped in held[at + 1 :]
-        if (name[0], name[2]) == (other[2], other[0])
-        and 0 not in edges.shape
-        and _are_equal(edges, flipped, flipped=True)
-    ]:
-        spec.attributes["same_rows"] = pairs
+    held = {name: of.edge_index for name, of in spec.relations.items()}
+    listed = {
+        name: edges
+        for name, edges in held.items()
+        if isinstance(edges, LiveArray) and edges.shape[:-1] == (2,) and edges.size
+    }
+    # Only relations that agree in a few edges are compared in full.
+    later: dict[Any, list[RelationName]] = {}
+    pairs: list[list[RelationName]] = []
+    for name, edges in reversed(listed.items()):
+        count = edges.shape[1]
+        src, dst = map(tuple, edges.T[:: max(1, count // _SAMPLED_EDGES)].T.tolist())
+        for other in later.get((name[2], name[0], count, dst, src), ()):
+            if _are_equal(edges, listed[other], flipped=True):
+                pairs.append([name, other])
+        later.setdefault((name[0], name[2], count, src, dst), []).append(name)
+    if pairs:
+        spec.attributes["same_rows"] = pairs[::-1]
     return spec
 
 

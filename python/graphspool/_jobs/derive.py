@@ -10,15 +10,14 @@ from .._base import (
     Owner,
     PathLike,
     Size,
-    absolute,
     explained,
     is_reserved,
     one_of,
     spelling,
     unknown,
 )
-from .._engine import Settings
-from .._graph import Graph, held_out_of_job, open_with
+from .._engine import ArrayEntry, Settings
+from .._graph import InnerColumn, InnerGraph, held_out_of_job, inner_graph, open_with
 
 OPERATIONS = ("mean", "sum", "standard", "minmax", "cast")
 _DTYPES = ("float16", "bfloat16", "float32", "float64")
@@ -67,12 +66,12 @@ def derive(
     if name is not None and not (isinstance(name, str) and name):
         raise InputError(f"name must be some text, not {name!r}.")
     settings = Settings.of(memory)
-    graph = open_with(absolute(store), settings)
+    graph = inner_graph(open_with(store, settings))
     record: dict[str, Any] = {"operation": operation, "column": column}
     job: Any = "cast"
     owner: Owner
     if gathers:
-        owner = graph._node_type(of)
+        owner = graph.node_type(of)
         relation, incoming = _relation_to(graph, owner, over, column)
         source = graph.column(column, graph.relations[relation][0 if incoming else 2])
         record["over"] = followed = graph.relations[relation]
@@ -80,22 +79,16 @@ def derive(
             splits = held_out_of_job(graph, held_out, [followed]).get(followed, [])
         if splits:
             record["held_out"] = list(dict.fromkeys(split.name for split in splits))
-        hidden = [{"split": split.rows._source, "of": split.of, "by": split.by} for split in splits]
+        hidden = [{"split": _entry(of.rows).as_json(), "of": of.of, "by": of.by} for of in splits]
         how = {"incoming": incoming, "mean": operation == "mean", "held_out": hidden}
         job = {"neighbours": {"relation": relation, **how}}
     else:
-        owner = graph._owner(of, column, lambda owner: _own_columns(graph, owner))
+        owner = graph.owner_with(of, column, graph.columns)
         source = graph.column(column, owner)
     if scales:
         record["fit"] = fit = fit or "train"
-        split = graph._split(fit, owner)._source
-        rows = split if isinstance(split, dict) else graph._sources(owner).get(f"{fit}_mask")
-        job = {
-            "scale": {
-                "split": rows or graph._sources(owner)[fit],
-                "standard": operation == "standard",
-            }
-        }
+        rows = _entry(graph.split_rows(fit, owner))
+        job = {"scale": {"split": rows.as_json(), "standard": operation == "standard"}}
 
     record["dtype"] = dtype = _dtype_name(dtype, source)
     if name is None:
@@ -104,13 +97,13 @@ def derive(
     if is_reserved(name, isinstance(owner, str), graph.typed):
         raise InputError(f"batches have their own {name}. Give the column another name.")
     if isinstance(owner, str):
-        place, key = {"nodes": graph.node_types.index(owner)}, owner
+        place, key = {"nodes": graph.number(owner)}, owner
     else:
-        at = graph._row_owner(owner)
+        at = graph.row_owner(owner)
         place, key = {"relation": at}, "___".join(graph.relations[at])
     engine = settings.engine()
     request = {
-        "store_id": graph._store.manifest["id"],
+        "store_id": graph.store.manifest.id,
         "owner": place,
         "column": column,
         "name": name,
@@ -122,38 +115,37 @@ def derive(
         "memory_bytes": engine.memory_bytes,
         "threads": engine.threads,
     }
-    made = json.loads(_core.derive(engine, graph._store.path, json.dumps(request)))
+    made = json.loads(_core.derive(engine, graph.store.path, json.dumps(request)))
     return {"name": name, "of": owner, **made}
 
 
-def _own_columns(graph: Graph, owner: Owner) -> list[str]:
-    """A reverse relation only shares its columns."""
-    is_reverse = not isinstance(owner, str) and graph.relations[graph._row_owner(owner)] != owner
-    return [] if is_reverse else graph.columns(owner)
+def _entry(column: InnerColumn) -> ArrayEntry:
+    assert isinstance(column.source, ArrayEntry), "the graph was opened from its path"
+    return column.source
 
 
-def _relation_to(graph: Graph, owner: str, over: Any, column: str) -> tuple[int, bool]:
+def _relation_to(graph: InnerGraph, owner: str, over: Any, column: str) -> tuple[int, bool]:
     """The index of the relation to read, and whether it points to `owner`."""
     touching = [r for r in graph.relations if owner in r[::2]]
     if over is None:
-        own = [r for r in touching if graph.relations[graph._row_owner(r)] == r]
+        own = [r for r in touching if graph.relations[graph.row_owner(r)] == r]
         found = [r for r in own if column in graph.columns(r[0] if r[2] == owner else r[2])] or own
         if len(found) != 1:
             names = ", ".join(map("___".join, found)) or "none"
             raise InputError(f"say over which relation. Those of {owner!r} are: {names}.")
         over = found[0]
     fitting = [r for r in touching if r[1] == over]
-    relation = fitting[0] if len(fitting) == 1 else graph._relation(over)
+    relation = fitting[0] if len(fitting) == 1 else graph.relation(over)
     if relation not in touching:
         raise unknown(f"relation of {owner!r}:", relation, touching)
     # A stored reverse has the same edges, already grouped by this end.
-    same = [r for r in touching if graph._row_owner(r) == graph._row_owner(relation)]
+    same = [r for r in touching if graph.row_owner(r) == graph.row_owner(relation)]
     relation = next((r for r in [relation, *same] if r[2] == owner), relation)
-    return graph.relations.index(relation), relation[2] == owner
+    return graph.number(relation), relation[2] == owner
 
 
-def _dtype_name(dtype: Any, source: Any) -> str:
+def _dtype_name(dtype: Any, source: InnerColumn) -> str:
     if dtype is None:
-        own = source._source["dtype"]
+        own = _entry(source).dtype
         return own if own in _DTYPES else "float32"
     return one_of(spelling(dtype), "dtype", _DTYPES)

@@ -10,12 +10,14 @@ import numpy as np
 from .._base import (
     BFLOAT16,
     InputError,
+    Owner,
     RelationName,
     is_bfloat16,
     named_dtype,
     to_numbers,
     unknown,
 )
+from .._engine import Layout
 
 Fields = dict[str, Any]
 #: A field as the engine gives it: its key, dtype, shape and bytes.
@@ -55,6 +57,9 @@ class Batch:
     _layers: bool
 
     def __getitem__(self, name: Any) -> Any:
+        groups: Any = self.nodes if isinstance(name, str) else self.edges
+        if self.typed and name in groups:
+            return groups[name]
         known = self._named()
         if name not in known:
             raise unknown("name in a batch", name, [of for of in known if "___" not in of])
@@ -74,9 +79,11 @@ class Batch:
         }
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or self.typed or name not in self._fields():
-            raise AttributeError(f"{name!r}: the batch has no such field.")
-        return self._fields()[name]
+        if not (name.startswith("_") or self.typed):
+            for fields in (*self.nodes.values(), *self.edges.values()):
+                if name in fields:
+                    return fields[name]
+        raise AttributeError(f"{name!r}: the batch has no such field.")
 
     def _fields(self) -> Fields:
         groups = [*self.edges.values(), *self.nodes.values()]
@@ -110,44 +117,36 @@ class Batch:
         return blocks
 
 
-def assemble(layout: dict[str, Any], raw: list[Raw]) -> Batch:
-    """`layout` is plain JSON, since spools keep it."""
+def assemble(layout: Layout, raw: list[Raw]) -> Batch:
     groups: dict[str, Fields] = {}
     for key, dtype, shape, data in raw:
         group, name = key.split("/", 1)
         array = data.view(named_dtype(dtype)).reshape(shape)
         counts = name in ("num_sampled_nodes", "num_sampled_edges")
         groups.setdefault(group, {})[name] = array.tolist() if counts else array
-    nodes = {name: groups[f"n{at}"] for at, name in enumerate(layout["nodes"])}
-    edges = {(s, r, d): groups[f"e{at}"] for at, (s, r, d) in enumerate(layout["relations"])}
-    for at in layout["without_e_id"]:
+    nodes = {name: groups[f"n{at}"] for at, name in enumerate(layout.nodes)}
+    edges = {name: groups[f"e{at}"] for at, name in enumerate(layout.relations)}
+    for at in layout.without_e_id:
         del groups[f"e{at}"]["e_id"]
-    for at, seeds in enumerate(layout["seeds"]):
+    for at, seeds in enumerate(layout.seeds):
         fields = groups[f"s{at}"]
         rows, time = fields.pop("rows"), fields.pop("time", None)
-        if seeds["ids_as_input"]:
+        if seeds.ids_as_input:
             fields["input_id"] = rows
-        if time is not None and seeds["time_dtype"] is not None:
-            time = time.astype(seeds["time_dtype"], copy=False)
-        if isinstance(seeds["of"], str):
-            nodes[seeds["of"]].update(fields, batch_size=len(rows))
-            if seeds["time_dtype"] is not None:
-                nodes[seeds["of"]]["seed_time"] = time
+        if time is not None and seeds.time_dtype is not None:
+            time = time.astype(seeds.time_dtype, copy=False)
+        if isinstance(seeds.of, str):
+            nodes[seeds.of].update(fields, batch_size=len(rows))
+            if seeds.time_dtype is not None:
+                nodes[seeds.of]["seed_time"] = time
         else:
-            _finish_links(fields, time, seeds["shift_labels"], layout["negatives"])
-            src, name, dst = seeds["of"]
-            edges.setdefault((src, name, dst), {}).update(fields)
-    return Batch(nodes, edges, layout["typed"], layout["layers"])
+            _finish_links(fields, time, seeds.shift_labels, layout.negatives)
+            edges.setdefault(seeds.of, {}).update(fields)
+    return Batch(nodes, edges, layout.typed, layout.layers)
 
 
-def fields_of(batch: Batch, layout: dict[str, Any], group: str) -> Fields:
-    """Where `assemble` puts the engine's arrays of a group, such as "n0"."""
-    at = int(group[1:])
-    if group[0] == "s":
-        owner = layout["seeds"][at]["of"]
-    else:
-        owner = layout["nodes" if group[0] == "n" else "relations"][at]
-    return batch.nodes[owner] if isinstance(owner, str) else batch.edges[tuple(owner)]
+def fields_of(batch: Batch, owner: Owner) -> Fields:
+    return batch.nodes[owner] if isinstance(owner, str) else batch.edges[owner]
 
 
 def take_pending(batch: Batch) -> list[tuple[Fields, str]]:

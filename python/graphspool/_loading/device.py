@@ -7,6 +7,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,8 @@ from .._base import (
     unknown,
     warn,
 )
-from .batch import Batch, Fields, Pending, Raw, take_pending
+from .._engine import Layout
+from .batch import Batch, Fields, Pending, Raw, fields_of, take_pending
 from .staging import Staging
 
 #: What a single `dtype=` converts.
@@ -37,6 +39,18 @@ TIER_CHUNK_BYTES = 16 << 20
 
 #: Loaders that want the same rows on the same device share them.
 _TIERS: "weakref.WeakValueDictionary[Any, torch.Tensor]" = weakref.WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class Tier:
+    """The hottest rows of one column, as the engine describes them."""
+
+    #: The same wherever the rows are.
+    name: str
+    #: The fields that take rows from it.
+    keys: list[str]
+    dtype: str
+    shape: list[int]
 
 
 def _dtype(value: Any) -> torch.dtype:
@@ -91,7 +105,7 @@ class Sender:
     def send_all(
         self,
         engine: _core.Loader,
-        layout: dict[str, Any],
+        layout: Layout,
         receive: Callable[[], list[Raw]],
         prepare: Callable[[list[Raw]], Batch],
         stop: Callable[[], None],
@@ -100,8 +114,6 @@ class Sender:
         """A thread sends each batch while the consumer has the last. `stop` ends `receive`."""
         staging = Staging(self.device())
         tiers = self._load_tiers(engine, staging)
-        owners = {f"n{at}": name for at, name in enumerate(layout["nodes"])}
-        owners.update({f"e{at}": tuple(name) for at, name in enumerate(layout["relations"])})
 
         def send() -> tuple[Batch, list[torch.Tensor], Any, Counter[str]]:
             raw, counts = receive(), Counter[str]()
@@ -115,7 +127,7 @@ class Sender:
                             fields[name] = staging.send(value)
                 for key, tier in tiers.items():
                     group, name = key.split("/", 1)
-                    fields, slots = batch[owners[group]], lists[f"slots/{key}"]
+                    fields, slots = fields_of(batch, layout.owner_of(group)), lists[f"slots/{key}"]
                     counts["device_rows"] += len(slots) - len(fields[name])
                     fields[name] = _join(tier, fields[name], slots, lists[f"places/{key}"], staging)
                 if not any(isinstance(of, Pending) for own in groups for of in own.values()):
@@ -177,7 +189,7 @@ class Sender:
 
     def _load_tiers(self, engine: _core.Loader, staging: Staging) -> dict[str, torch.Tensor]:
         """The tier of each field that has one."""
-        described = json.loads(engine.tiers()) if self.tier_bytes else []
+        described = [Tier(**of) for of in json.loads(engine.tiers())] if self.tier_bytes else []
         held, by_key = {}, {}
         if self.tier_bytes and not described:
             warn(
@@ -185,17 +197,17 @@ class Sender:
                 "wider than 8 bytes, and no such row fits. Import the graph, or give it more."
             )
         for at, of in enumerate(described):
-            name = (of["name"], staging.device)
+            name = (of.name, staging.device)
             if (rows := _TIERS.get(name)) is None:
                 rows = _TIERS[name] = _read_tier(engine, at, of, staging)
             held[name] = rows
-            by_key.update(dict.fromkeys(of["keys"], rows))
+            by_key.update(dict.fromkeys(of.keys, rows))
         self._tiers = held
         return by_key
 
 
-def _read_tier(engine: _core.Loader, at: int, of: dict[str, Any], staging: Staging) -> torch.Tensor:
-    (count, *shape), dtype = of["shape"], named_dtype(of["dtype"])
+def _read_tier(engine: _core.Loader, at: int, of: Tier, staging: Staging) -> torch.Tensor:
+    (count, *shape), dtype = of.shape, named_dtype(of.dtype)
     width = math.prod(shape) * dtype.itemsize
     chunk = np.empty((min(count, max(1, TIER_CHUNK_BYTES // width)), *shape), dtype)
     with staging.sending(), bar("sending the hottest rows", count * width, "B") as shown:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from .._arrays import bytes_of
-from .._graph import Column
+from .._engine import ArrayEntry
+from .._graph import InnerColumn
 from .options import Sampling
 from .request import Request
 
@@ -32,21 +33,20 @@ def digest(parts: Iterable[Any]) -> str:
     return state.hexdigest()[:12]
 
 
-def _content(column: Column) -> str:
+def _extents(array: ArrayEntry) -> list[Any]:
+    return [extent.as_json() for extent in array.extents]
+
+
+def _content(column: InnerColumn) -> str:
     """A store's arrays have checksums already."""
-    source = column._source
-    return digest([source["extents"]] if isinstance(source, dict) else column._chunks())
+    source = column.source
+    return digest([_extents(source)] if isinstance(source, ArrayEntry) else column.chunks())
 
 
 def of_request(request: Request) -> Identity:
     """Saved states hold this, so it names only what users do. See docs/formats.md."""
     graph, options, negatives = request.graph, request.options, request.negatives
-    topology = [
-        relation[name]["extents"]
-        for relation in graph._store.manifest["relations"]
-        for name in ("offsets", "sources", "edge_ids", "ends")
-        if relation[name]
-    ]
+    topology = [_extents(array) for of in graph.store.manifest.relations for array in of.topology()]
     described = request.description
     fanouts = [of["fanouts"] for of in described["relations"]]
     arguments = {
@@ -62,8 +62,8 @@ def of_request(request: Request) -> Identity:
     }
     # The plainest come first, since the first difference is the one that is reported.
     return {
-        "node count": sum(graph.num_nodes(name) for name in graph.node_types),
-        "edge count": sum(graph.num_edges(name) for name in graph.relations),
+        "node count": sum(graph.count(name) for name in graph.node_types),
+        "edge count": sum(graph.count(name) for name in graph.relations),
         "checksum of the edges": digest(topology),
         "seed count": request.count,
         "seed types": json.dumps([of.of for of in request.sets]),
@@ -79,8 +79,17 @@ def of_request(request: Request) -> Identity:
 def _arrays(request: Request) -> list[Any]:
     """The contents of each array that sampling reads, in places that stand for their roles."""
 
+    known: dict[int, str] = {}
+
+    def content(table: int) -> str:
+        """Aligned relations share their splits, and a split hides edges in several relations."""
+        column = request.tables[table]
+        if id(column.source) not in known:
+            known[id(column.source)] = _content(column)
+        return known[id(column.source)]
+
     def contents(*tables: int | None) -> list[str | None]:
-        return [None if at is None else _content(request.tables[at]) for at in tables]
+        return [None if at is None else content(at) for at in tables]
 
     found = [contents(*request.description["node_times"])]
     for seeds in request.description["seeds"]:
@@ -89,7 +98,7 @@ def _arrays(request: Request) -> list[Any]:
         own += contents(time.get("by_position"), *links.get("weights", []))
         found.append([seeds["count"], *own, *(at for at, _ in links.get("aligned", []))])
     for of in request.description["relations"]:
-        hidden = sorted({_content(request.tables[split["rows"]]) for split in of["held_out"]})
+        hidden = sorted({content(split["rows"]) for split in of["held_out"]})
         found.append([*contents(of["time"], of["weight"]), *hidden])
     return found
 

@@ -1,8 +1,10 @@
 """`Loader`: sampled batches as numpy arrays."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,16 +24,16 @@ from .._base import (
     warn,
     whole_number,
 )
-from .._engine import PerProcess, without_units
-from .._graph import Cutter, Graph
+from .._engine import ArrayEntry, NeededStore, PerProcess, StoredLookup
+from .._graph import Cutter, Graph, InnerGraph, inner_graph
 from .._importers import as_graph
-from .batch import Batch, Pending, Raw, fields_of, take_pending
+from .batch import Batch, Pending, Raw, fields_of
 from .explain import explain
 from .identity import Identity, of_request
 from .options import Sampling, check_samplers
-from .passes import Custom, Pass, Passes, Position, hints_of, sender_of
+from .passes import Custom, Pass, Passes, Position, sender_of
 from .ranks import Sharding
-from .request import Request
+from .request import Hints, Lookup, Request
 from .seeds import Seeds, link_seeds, node_seeds, positions_of
 from .snapshots import frozen
 
@@ -48,6 +50,13 @@ def _id_tensors(nodes: Any) -> dict[str | None, Any]:
         for name, ids in named.items()
         if is_tensor(ids) and (dtype := dtype_of(ids)) is not None and dtype.kind != "b"
     }
+
+
+def _take(
+    array: LiveArray, copier: _core.Copier, taken: Counter[str], ids: np.ndarray
+) -> np.ndarray:
+    taken["rows"] += len(ids)
+    return array.take(ids, copier)
 
 
 class Loader(Passes):
@@ -125,17 +134,21 @@ class Loader(Passes):
         self._seed_ids = _id_tensors(nodes) if is_followed else {}
         self._watch_seeds()
         self._sampler, self._batch_sampler = sampler, batch_sampler
-        self._hints, self._calls = hints_of(plan, epochs), 0
+        self._hints, self._calls = Hints.of(plan, epochs), 0
         self._bind()
         self._request.warn_of_dead_ends()
         self._engine()
 
+    @property
+    def _graph(self) -> InnerGraph:
+        return inner_graph(self.graph)
+
     def _find_seeds(self, nodes: Any, edges: Any) -> list[Seeds]:
         if edges is None:
-            return node_seeds(self.graph, nodes, "nodes")
+            return node_seeds(self._graph, nodes, "nodes")
         if nodes is not None:
             raise InputError("give nodes= or edges= as the seeds, not both.")
-        return link_seeds(self.graph, edges, "edges")
+        return link_seeds(self._graph, edges, "edges")
 
     def _watch_seeds(self) -> None:
         self._seed_watches = {
@@ -143,13 +156,13 @@ class Loader(Passes):
         }
 
     def _bind(self) -> None:
-        bound_to = self.graph._refresh()
-        self._request = Request(self.graph, self._sets, self._options)
+        bound_to = self._graph.refresh()
+        self._request = Request(self._graph, self._sets, self._options)
         self._layout, self._bound_to = self._request.layout, bound_to
         self._identified: Identity | None = None
         self._opened: PerProcess[_core.Loader] = PerProcess()
-        self._copier: PerProcess[_core.Copier] = PerProcess()
-        self._taken_rows = 0
+        self._takers: PerProcess[list[tuple[str, str, Cutter]]] = PerProcess()
+        self._taken: Counter[str] = Counter()
 
     def _follow(self, between_passes: bool = False, by_content: bool = False) -> None:
         """Make the request again if the user has changed what it was made from."""
@@ -162,7 +175,7 @@ class Loader(Passes):
             self._watch_seeds()
         watches = (of for of, within in self._request.watches if within or between_passes)
         if (
-            self.graph._refresh(by_content) is not self._bound_to
+            self._graph.refresh(by_content) is not self._bound_to
             or changed
             or any(watch.has_changed(by_content) for watch in watches)
         ):
@@ -171,9 +184,9 @@ class Loader(Passes):
             self._bind()
 
     def _engine(self) -> _core.Loader:
-        self._follow()
-        hints = {**self._hints, "tier_bytes": self._tier_bytes}
-        return self._opened.get(lambda: self._request.open(hints))
+        return self._opened.get(
+            lambda: self._request.open(self._hints.for_engine(self._tier_bytes))
+        )
 
     def _identity(self) -> Identity:
         self._follow()
@@ -186,19 +199,19 @@ class Loader(Passes):
 
     def _run(self, which: Pass, count: int, at: Position | None = None) -> Iterator[Any]:
         """What was prepared ahead of a change is dropped, and the pass goes on from its step."""
-        seeds, described = self._request.count, json.loads(which[0])
+        seeds, step = self._request.count, which.first_step
         while count:
-            request, which = self._request, (json.dumps(described), which[1])
+            request = self._request
             if request.count != seeds:
                 raise InputError(
                     f"the {seeds} seeds became {request.count} within an epoch. Resize them only "
                     "between epochs."
                 )
-            batches: Any = super()._run(which, count, at)
+            batches: Any = super()._run(replace(which, first_step=step), count, at)
             with closing(batches):
                 while count and self._request is request:
                     yield next(batches)
-                    count, described["first_step"] = count - 1, described["first_step"] + 1
+                    count, step = count - 1, step + 1
                     if count:
                         self._follow()
 
@@ -206,28 +219,30 @@ class Loader(Passes):
         batch, request = super()._assemble(raw), self._request
         if not (request.taken or request.cuts):
             return batch
-        engine, arrays = self.graph._store.core.engine, {key: data for key, _, _, data in raw}
-        copier = self._copier.get(lambda: _core.Copier(engine.threads, engine.memory_bytes))
-        taken: list[tuple[str, str, Cutter]] = [
-            (of.key, of.rows, partial(self._take, of.column._source, copier))
-            for of in request.taken
-        ]
-        for key, ids, take in [*taken, *request.cuts]:
+        ids = {key: data for key, _, _, data in raw}
+        for key, rows, take in self._takers.get(self._find_takers):
             group, field = key.split("/", 1)
-            pending = Pending(partial(take, arrays[ids].view(np.int64)))
-            fields_of(batch, self._layout, group)[field] = pending
-        if self._sender is None:
-            take_pending(batch)
+            chosen = ids[rows].view(np.int64)
+            # A sender assembles a batch ahead, on a thread that must not read the user's memory.
+            value = take(chosen) if self._sender is None else Pending(partial(take, chosen))
+            fields_of(batch, self._layout.owner_of(group))[field] = value
         return batch
 
-    def _take(self, source: Any, copier: _core.Copier, ids: np.ndarray) -> np.ndarray:
-        self._taken_rows += len(ids)
-        return source.take(ids, copier)
+    def _find_takers(self) -> list[tuple[str, str, Cutter]]:
+        """For each field that Python fills: its key, that of its ids, and what gives its rows."""
+        engine, request = self._graph.store.engine, self._request
+        copier = _core.Copier(engine.threads, engine.memory_bytes)
+        sources: list[tuple[Lookup, Any]] = [(of, of.column.source) for of in request.taken]
+        taken = [
+            (of.key, of.rows, partial(_take, array, copier, self._taken)) for of, array in sources
+        ]
+        return [*taken, *request.cuts]
 
     def stats(self) -> dict[str, Any]:
+        self._follow()
         found = super().stats()
-        if self._taken_rows:
-            found["rows"] += self._taken_rows
+        if self._taken["rows"]:
+            found["rows"] += self._taken["rows"]
             found["hit_rate"] = 1 - found["misses"] / found["rows"]
         return found
 
@@ -243,6 +258,8 @@ class Loader(Passes):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+        if isinstance(state["_hints"], dict):  # as the first release pickled them
+            self._hints = Hints(**state["_hints"])
         self._watch_seeds()
         self._bind()
 
@@ -276,16 +293,17 @@ class Loader(Passes):
         chosen = self._positions(positions)
         self._calls += 1
         order = ([CALLED_FROM + self._calls], (chosen, np.array([len(chosen)])))
-        return next(self._run(self._pass(0, order), 1))
+        return next(super()._run(self._pass(0, order), 1))
 
     def explain(self) -> str:
         """The plan, the split of the budget, and the predicted time for an epoch.
 
         It prepares what the first pass would, such as the hot rows.
         """
-        which = self._pass(self._next.epoch, shard=self._sharding.for_engine())
-        found = json.loads(self._engine().explain(which))
-        return explain(found, {of.key: of.column._label for of in self._request.lookups})
+        self._follow()
+        which = self._pass(self._next.epoch, shard=self._sharding.shard())
+        found = json.loads(self._engine().explain(which.for_engine()))
+        return explain(found, {of.key: of.column.label for of in self._request.lookups})
 
     def spool(
         self,
@@ -324,37 +342,36 @@ class Loader(Passes):
                 f"{path}: an epoch has {max(counts)} batches, too few for {world_size} ranks. "
                 "Lower the batch size or the world size."
             )
+        layout = replace(self._layout, store=self._store_needed() if topology_only else None)
         options = {
             "path": str(absolute(path)),
             "epochs": epochs,
             "parts": int(world_size),
             "topology_only": bool(topology_only),
             "max_bytes": None if max_size is None else parse_size(max_size, "max_size"),
-            "layout": {**self._layout, "store": self._store_needed() if topology_only else None},
+            "layout": layout.as_json(),
         }
         if lost := list(dict.fromkeys(key.split("/", 1)[1] for key, _, _ in self._request.cuts)):
             warn(f"{lost} are not arrays of numbers in memory, so the spool leaves them out.")
         if self._tier_bytes or self._request.taken:
             # Their files last as long as these do.
             lookups = frozen(self._request)
-            engine = self._request.open(self._hints, lookups)
+            engine = self._request.open(self._hints.for_engine(0), lookups)
         else:
             engine = self._engine()
-        engine.spool([self._pass(e, order) for e, order in enumerate(orders)], json.dumps(options))
+        passes = [self._pass(epoch, order).for_engine() for epoch, order in enumerate(orders)]
+        engine.spool(passes, json.dumps(options))
 
-    def _store_needed(self) -> dict[str, Any] | None:
-        """Where a replay finds the rows that a topology-only spool leaves out."""
+    def _store_needed(self) -> NeededStore | None:
         lookups = []
         for of in self._request.lookups:
-            source = of.column._source
-            if isinstance(source, dict):
-                array = without_units(source)
-                lookups.append({"key": of.key, "rows": of.rows, "space": of.space, "array": array})
+            source = of.column.source
+            if isinstance(source, ArrayEntry):
+                lookups.append(StoredLookup(of.key, of.rows, of.space, source))
             elif of.space is not None or not isinstance(source, np.ndarray | LiveArray):
                 raise InputError(
-                    f"{of.column._label}: is in no store, so a replay could not fetch it. Import "
+                    f"{of.column.label}: is in no store, so a replay could not fetch it. Import "
                     "the graph, or spool without topology_only."
                 )
-        store = self.graph._store
-        found = {"path": str(store.path), "id": store.manifest["id"], "lookups": lookups}
-        return found if lookups else None
+        store = self._graph.store
+        return NeededStore(str(store.path), store.manifest.id, tuple(lookups)) if lookups else None

@@ -20,7 +20,7 @@ from .._base import (
     whole_number,
     wrong_form,
 )
-from .._graph import Graph
+from .._graph import InnerGraph
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def check_samplers(sampler: Any, batch_sampler: Any) -> None:
             raise wrong_form(name, value, f"Give positions among the seeds, such as {example}")
 
 
-def fanouts_of(graph: Graph, value: Any, shared: bool) -> tuple[int, list[list[int]]]:
+def fanouts_of(graph: InnerGraph, value: Any, shared: bool) -> tuple[int, list[list[int]]]:
     """The number of hops, and each relation's fan-outs, from a list, a dict or `NumNeighbors`."""
     default = None
     if hasattr(value, "default") and hasattr(value, "values"):
@@ -123,7 +123,7 @@ def fanouts_of(graph: Graph, value: Any, shared: bool) -> tuple[int, list[list[i
     elif shared:
         raise InputError("shared_fanout takes one list of fan-outs, not a dict.")
     named = {
-        graph._relation(name.to_tuple() if hasattr(name, "to_tuple") else name): _hops(hops)
+        graph.relation(name.to_tuple() if hasattr(name, "to_tuple") else name): _hops(hops)
         for name, hops in value.items()
     }
     if default is None and (missing := [r for r in graph.relations if r not in named]):
@@ -154,7 +154,9 @@ def _hops(value: Any) -> list[int]:
     return [whole_number(count, "a fan-out", -1, 2**31 - 1) for count in value]
 
 
-def chosen_columns(available: dict[Owner, list[str]], graph: Graph, value: Any) -> dict[Owner, Any]:
+def chosen_columns(
+    available: dict[Owner, list[str]], graph: InnerGraph, value: Any
+) -> dict[Owner, Any]:
     """The columns to load: all, those named in a list, or those that a dict names for each."""
     if value is None:
         return available
@@ -165,13 +167,15 @@ def chosen_columns(available: dict[Owner, list[str]], graph: Graph, value: Any) 
         for name in names:
             if name not in known:
                 raise unknown("column", name, known)
-        return {owner: [name for name in own if name in names] for owner, own in available.items()}
+        wanted = set(names)
+        return {owner: [name for name in own if name in wanted] for owner, own in available.items()}
     chosen: dict[Owner, list[str]] = {owner: [] for owner in available}
     for of, names in value.items():
-        owner = graph._owner(of)
+        owner = graph.owner(of)
+        known = dict.fromkeys(available[owner])
         for name in dict.fromkeys(_names(names, f"the columns of {of!r}", forms)):
-            if name not in available[owner]:
-                raise unknown(f"column{graph._of(owner)}", name, available[owner])
+            if name not in known:
+                raise unknown(f"column{graph.whose(owner)}", name, available[owner])
             chosen[owner].append(name)
     return chosen
 

@@ -10,28 +10,40 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _core
-from .._base import InputError, Size, one_of, warn, whole_number
+from .._base import InputError, Size, warn, whole_number
+from .._engine import Layout
 from .batch import Batch, Raw, assemble
 from .identity import Identity, difference, digest
-from .ranks import Sharding, alone, job
+from .ranks import Shard, Sharding, alone, job
 
 if TYPE_CHECKING:
     from .device import Sender
 
 #: Positions among the seeds, and where each batch ends.
 Custom = tuple[np.ndarray, np.ndarray]
-Pass = tuple[str, Custom | None]
 
 #: The version of the states that are written, and those that are read.
 STATE_VERSION = 1
 STATE_VERSIONS_READ = range(1, STATE_VERSION + 1)
 
 
-def hints_of(plan: str | None, epochs: int | None) -> dict[str, Any]:
-    return {
-        "plan": one_of(plan, "plan", [None, "direct", "sweep"]),
-        "epochs": None if epochs is None else whole_number(epochs, "epochs", 1, 2**31),
-    }
+@dataclass(frozen=True)
+class Pass:
+    """Which batches the engine is to make."""
+
+    seed: int
+    epoch: int
+    first_step: int
+    shard: Shard
+    #: The batches' indices, if they are not the usual ones in order.
+    indices: list[int] | None
+    custom: Custom | None
+
+    def for_engine(self) -> tuple[str, Custom | None]:
+        which = {"seed": self.seed, "epoch": self.epoch, "first_step": self.first_step}
+        return json.dumps(
+            {**which, "shard": vars(self.shard), "indices": self.indices}
+        ), self.custom
 
 
 def sender_of(device: Any, dtype: Any, device_memory: Size | None) -> "Sender | None":
@@ -103,7 +115,7 @@ class EpochSetter:
 class Passes(ABC):
     """Each pass is the next epoch. A batch is a function of the seed, the epoch and its index."""
 
-    _layout: dict[str, Any]
+    _layout: Layout
     #: Lightning reads it from whatever has a `sampler`, which stands for both here.
     batch_sampler = None
 
@@ -202,12 +214,10 @@ class Passes(ABC):
         self,
         epoch: int,
         order: tuple[list[int] | None, Custom | None] = (None, None),
-        shard: dict[str, Any] | None = None,
+        shard: Shard | None = None,
         first_step: int = 0,
     ) -> Pass:
-        shard = shard or alone()
-        which = {"seed": self.seed, "epoch": epoch, "first_step": first_step, "shard": shard}
-        return json.dumps({**which, "indices": order[0]}), order[1]
+        return Pass(self.seed, epoch, first_step, shard or alone(), *order)
 
     def __iter__(self) -> Iterator[Any]:
         # Nothing happens before the first `next()`, since Lightning sets the epoch after `iter()`.
@@ -228,7 +238,7 @@ class Passes(ABC):
         steps = self._sharding.steps(batches)
         try:
             if at.step < steps:
-                which = self._pass(at.epoch, order, self._sharding.for_engine(), at.step)
+                which = self._pass(at.epoch, order, self._sharding.shard(), at.step)
                 yield from self._run(which, steps - at.step, at)
         finally:
             if at.step >= steps and self._unfinished is at:
@@ -288,7 +298,7 @@ class Passes(ABC):
 
     def _run(self, which: Pass, count: int, at: Position | None = None) -> Iterator[Any]:
         engine = self._engine()
-        running = engine.start(which)
+        running = engine.start(which.for_engine())
 
         def receive() -> list[Raw]:
             raw: list[Raw] | None = running.next()

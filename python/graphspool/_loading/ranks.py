@@ -17,6 +17,8 @@ from .._base import Error, InputError, bar, one_of, whole_number
 #: A rank that leaves with an error first gives the others this long to find it too.
 PARTING_S = 5.0
 
+#: Slurm writes "4(x2)" for four tasks on each of two hosts.
+_COUNT = re.compile(r"(\d+)(\(x\d+\))?")
 _numbers = itertools.count()
 #: The ranks that meetings have found on this host, by world size.
 _neighbours: dict[int, set[int]] = {}
@@ -26,6 +28,17 @@ _neighbours: dict[int, set[int]] = {}
 class Place:
     rank: int
     world: int
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A rank's part of a pass and of its host's budget, as the engine is told them."""
+
+    rank: int
+    world: int
+    even: bool
+    local_rank: int
+    local_ranks: int
 
 
 def _group() -> Any:
@@ -41,8 +54,7 @@ def close_group() -> None:
 
 
 def _variable(name: str) -> int | None:
-    # Slurm writes "4(x2)" for four tasks on each of two hosts.
-    found = re.fullmatch(r"(\d+)(\(x\d+\))?", os.environ.get(name, ""))
+    found = _COUNT.fullmatch(os.environ.get(name, ""))
     return None if found is None else int(found[1])
 
 
@@ -72,9 +84,9 @@ def local_ranks() -> int:
     return min(world, gpus or world)
 
 
-def alone() -> dict[str, Any]:
+def alone() -> Shard:
     """The engine's shard for a pass that is this process's own, in a budget that is the host's."""
-    return {"rank": 0, "world": 1, "even": False, "local_rank": 0, "local_ranks": local_ranks()}
+    return Shard(0, 1, False, 0, local_ranks())
 
 
 class Sharding:
@@ -111,15 +123,9 @@ class Sharding:
         before = 0 if self.mode == "even" else place.rank
         return max(0, -(-(batches - before) // place.world))
 
-    def for_engine(self) -> dict[str, Any]:
+    def shard(self) -> Shard:
         place, ranks = self.place(), local_ranks()
-        return {
-            "rank": place.rank,
-            "world": place.world,
-            "even": self.mode == "even",
-            "local_rank": place.rank % ranks,
-            "local_ranks": ranks,
-        }
+        return Shard(place.rank, place.world, self.mode == "even", place.rank % ranks, ranks)
 
     def can_meet(self) -> bool:
         return self.place().world > 1 and _group() is not None and self.place() == job()

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -22,47 +23,64 @@ from .._base import (
     is_bfloat16,
     is_reserved,
     is_tensor,
+    one_of,
     to_numbers,
     unknown,
     warn,
+    whole_number,
 )
+from .._engine import Layout, SeedLayout, Space
 from .._graph import (
-    Column,
     Cutter,
-    Graph,
+    InnerColumn,
+    InnerGraph,
     Source,
     aligned_with,
     held_out_splits,
     matches,
     reverses,
-    shares_rows,
+    sharing_rows,
 )
 from .options import Negatives, Sampling, chosen_columns, fanouts_of
 from .seeds import Seeds, check_same_rows, given, per_seed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lookup:
     """A field of each batch: the rows of `column` that the sampled array `rows` names."""
 
     key: str
     rows: str
-    space: dict[str, int] | None
-    column: Column
+    space: Space | None
+    column: InnerColumn
 
     def for_engine(self) -> tuple[str, str, str, _core.Table]:
-        return (self.key, self.rows, json.dumps(self.space), self.column._table())
+        return (
+            self.key,
+            self.rows,
+            json.dumps(self.space and self.space.as_json()),
+            self.column.table(),
+        )
 
 
-def space_of(graph: Graph, owner: Owner) -> dict[str, int]:
-    """The engine's name for what the ids of `owner` count."""
-    if isinstance(owner, str):
-        return {"nodes": graph.node_types.index(owner)}
-    return {"edges": graph._row_owner(owner)}
+@dataclass(frozen=True)
+class Hints:
+    """What the planner is told."""
+
+    plan: str | None
+    epochs: int | None
+
+    @classmethod
+    def of(cls, plan: str | None, epochs: int | None) -> "Hints":
+        plan = one_of(plan, "plan", [None, "direct", "sweep"])
+        return cls(plan, None if epochs is None else whole_number(epochs, "epochs", 1, 2**31))
+
+    def for_engine(self, tier_bytes: int) -> str:
+        return json.dumps({"plan": self.plan, "epochs": self.epochs, "tier_bytes": tier_bytes})
 
 
 class Request:
-    def __init__(self, graph: Graph, sets: list[Seeds], options: Sampling) -> None:
+    def __init__(self, graph: InnerGraph, sets: list[Seeds], options: Sampling) -> None:
         if not sets or len({seeds.of for seeds in sets}) < len(sets):
             raise InputError("the seeds must name at least one type, and each only once.")
         self.graph, self.sets, self.options = graph, sets, options
@@ -74,7 +92,7 @@ class Request:
         if options.aligned and self.is_links:
             check_same_rows(graph, sets)
         self.count = sets[0].count if options.aligned else sum(counts.values())
-        self.tables: list[Column] = []
+        self.tables: list[InnerColumn] = []
         self.lookups: list[Lookup] = []
         #: The names of the edge splits that are kept out of message passing.
         self.held_out: set[str] = set()
@@ -85,26 +103,28 @@ class Request:
         #: The user's arrays that the engine has copies of, and whether a pass under way follows
         #: each.
         self.watches: list[tuple[Watch, bool]] = []
-        self._times: list[Column] = []
+        self._times: list[InnerColumn] = []
         self.negatives = (
             None if options.neg_sampling is None else Negatives.of(options.neg_sampling)
         )
-        self.layout: dict[str, Any] = {
-            "typed": graph.typed,
-            "nodes": graph.node_types,
-            "relations": graph.relations,
-            "layers": bool(options.layers),
-            "negatives": self.negatives and self.negatives.mode,
-            "without_e_id": [],
-            "seeds": [],
-        }
+        self._without_e_id: list[int] = []
+        self._seed_layouts: list[SeedLayout] = []
         self.description = self._describe()
+        self.layout = Layout(
+            graph.typed,
+            tuple(graph.node_types),
+            tuple(graph.relations),
+            bool(options.layers),
+            self.negatives.mode if self.negatives else None,
+            tuple(self._without_e_id),
+            tuple(self._seed_layouts),
+        )
         self._add_columns()
         self._check_limits()
 
     def _check_limits(self) -> None:
         for lookup in self.lookups:
-            check_row(lookup.column._label, lookup.column.shape, lookup.column.itemsize)
+            check_row(lookup.column.label, lookup.column.shape, lookup.column.itemsize)
         options, negatives = self.options, self.negatives
         seeds = min(int(options.batch_size), self.count) * (
             len(self.sets) if options.aligned else 1
@@ -116,15 +136,16 @@ class Request:
         widest = max(fanouts, default=0) if options.replace else 0
         check_batch(seeds * (1 + self.is_links) + drawn, widest)
 
-    def open(self, hints: dict[str, Any], lookups: list[Lookup] | None = None) -> _core.Loader:
+    def open(self, hints: str, lookups: list[Lookup] | None = None) -> _core.Loader:
         if lookups is None:
-            lookups = [of for of in self.lookups if of not in self.taken]
+            taken = set(self.taken)
+            lookups = [of for of in self.lookups if of not in taken]
         return _core.Loader.sampling(
-            self.graph._store.core,
+            self.graph.store.core,
             json.dumps(self.description),
-            [column._table() for column in self.tables],
+            [column.table() for column in self.tables],
             [lookup.for_engine() for lookup in lookups],
-            json.dumps(hints),
+            hints,
         )
 
     def _live(self, value: Any, label: str) -> Any:
@@ -132,25 +153,29 @@ class Request:
         if isinstance(value, Mapping):
             return {name: self._live(own, label) for name, own in value.items()}
         if (is_tensor(value) or isinstance(value, np.ndarray)) and dtype_of(value) is not None:
-            return Column(self.graph._store, LiveArray.of(value, label), label)
+            return InnerColumn(self.graph.store, LiveArray.of(value, label), label)
         return value
 
-    def _watch(self, column: Column | None, within_pass: bool = True) -> None:
-        if column is not None and isinstance(column._source, LiveArray):
-            self.watches.append((Watch(column._source), within_pass))
+    def _watch(self, column: InnerColumn | None, within_pass: bool = True) -> None:
+        if column is not None and isinstance(column.source, LiveArray):
+            self.watches.append((Watch(column.source), within_pass))
 
-    def _table(self, column: Column | None) -> int | None:
+    def _table(self, column: InnerColumn | None) -> int | None:
         if column is not None:
             self.tables.append(column)
         return None if column is None else len(self.tables) - 1
 
     def _seed_table(self, source: Source | None) -> int | None:
-        return None if source is None else self._table(Column(self.graph._store, source, "seeds"))
+        return (
+            None if source is None else self._table(InnerColumn(self.graph.store, source, "seeds"))
+        )
 
-    def _number(self, column: Column | None, what: str, within_pass: bool = True) -> int | None:
+    def _number(
+        self, column: InnerColumn | None, what: str, within_pass: bool = True
+    ) -> int | None:
         """A table with one number in each row."""
         if column is not None and math.prod(column.shape[1:]) != 1:
-            raise InputError(f"{column._label}: has shape {column.shape}; a {what} is one number.")
+            raise InputError(f"{column.label}: has shape {column.shape}; a {what} is one number.")
         if column is not None and what == "time":
             self._times.append(column)
         self._watch(column, within_pass)
@@ -221,26 +246,25 @@ class Request:
 
     def _hold_out(self, relations: list[dict[str, Any]]) -> None:
         graph, splits = self.graph, {seeds.split if self.is_links else None for seeds in self.sets}
-        for relation, name in held_out_splits(graph, self.options.held_out, splits):
-            of, rows = graph.relations.index(relation), self._table(graph._split(name, relation))
-            self.held_out.add(name)
-            # `split_edges` has put each edge's twin in the same split.
-            twins = name not in graph._edge_splits.get(of, {})
-            for at, by in matches(graph, relation, True, twins):
-                relations[at]["held_out"].append({"rows": rows, "of": of, "by": by})
+        for split in held_out_splits(graph, self.options.held_out, splits):
+            rows = self._table(graph.split_ids(split.name, split.relation))
+            self.held_out.add(split.name)
+            for at, by in split.matches(graph):
+                hidden = {"rows": rows, "of": graph.number(split.relation), "by": by}
+                relations[at]["held_out"].append(hidden)
 
     def _mirror(self, relations: list[dict[str, Any]]) -> None:
         graph = self.graph
         for at, relation in enumerate(graph.relations):
             src, _, dst = relation
-            opposite = [other for other in graph.relations if (other[0], other[2]) == (dst, src)]
+            opposite = graph.relations_named((dst, src))
             found = reverses(graph, relation) or ([relation] if src == dst else opposite)
             if len(found) != 1:
                 warn(f"{relation!r} has no one reverse relation, so it stays directional.")
                 continue
-            relations[at]["mirror"] = graph.relations.index(found[0])
-            if not shares_rows(graph, relation, found[0]):
-                self.layout["without_e_id"].append(at)
+            relations[at]["mirror"] = graph.number(found[0])
+            if found[0] not in sharing_rows(graph, relation):
+                self._without_e_id.append(at)
 
     def _seeds(self) -> list[dict[str, Any]]:
         graph, options, described = self.graph, self.options, []
@@ -249,93 +273,89 @@ class Request:
         labels = per_seed(
             graph, self.sets, self._live(options.edge_label, "edge_label"), "edge_label"
         )
+        # Aligned seeds hide their own rows.
+        seeded = {of.of for of in self.sets if options.aligned}
+        by_id = [of.of for of in self.sets if isinstance(of.of, tuple) and of.pairs is None]
+        aligned = aligned_with(graph, by_id, seeded) if options.exclude_targets else {}
         for at, (seeds, (time, by_row)) in enumerate(zip(self.sets, times, strict=True)):
             shown = time is not None or self.is_links
             if time is None and options.time_attr is not None:
                 if seeds.pairs is not None or options.time_attr not in graph.columns(seeds.of):
-                    raise InputError(f"the seeds{graph._of(seeds.of)} have no time. Give {label}.")
+                    raise InputError(
+                        f"the seeds{graph.whose(seeds.of)} have no time. Give {label}."
+                    )
                 time = graph.column(options.time_attr, seeds.of)
             when = time is not None and {
                 "by_row" if by_row else "by_position": self._number(time, "time")
             }
             kind: dict[str, Any]
             if isinstance(seeds.of, str):
-                kind = {"nodes": graph.node_types.index(seeds.of)}
+                kind = {"nodes": graph.number(seeds.of)}
             else:
-                kind = {"links": self._links(seeds, seeds.of)}
+                kind = {"links": self._links(seeds, seeds.of, aligned.get(seeds.of, []))}
             rows = self._seed_table(seeds.rows)
             described.append(
                 {"count": seeds.count, "rows": rows, "time": when or None, "kind": kind}
             )
             dtype = to_numbers(np.empty(0, time.dtype)).dtype.name if when and shown else None
             shift = self._add_labels(at, seeds, *labels[at])
-            self.layout["seeds"].append({
-                "of": seeds.of,
-                "ids_as_input": seeds.from_mask,
-                "time_dtype": dtype,
-                "shift_labels": shift,
-            })  # fmt: skip
+            self._seed_layouts.append(SeedLayout(seeds.of, seeds.from_mask, dtype, shift))
         return described
 
-    def _links(self, seeds: Seeds, relation: RelationName) -> dict[str, Any]:
+    def _links(
+        self, seeds: Seeds, relation: RelationName, aligned: list[RelationName]
+    ) -> dict[str, Any]:
         graph, negatives, weights = self.graph, self.negatives, []
         for name, node_type in (("src_weight", relation[0]), ("dst_weight", relation[2])):
             value, count = (
                 self._live(getattr(negatives, name, None), name),
-                graph.num_nodes(node_type),
+                graph.count(node_type),
             )
             column = None
             if value is not None:
                 named = isinstance(value, str)
                 column = graph.column(value, node_type) if named else given(graph, value, name)
-                rows = to_numbers(column[:])
-                if len(rows) != count or not (
-                    np.isfinite(rows).all() and rows.min() >= 0 < rows.max()
-                ):
+                low, high = _bounds(column) or (0, 0)
+                if len(column) != count or not (low >= 0 and 0 < high < math.inf):
                     raise InputError(
                         f"{name} needs a finite weight, 0 or more, for each of the {count} "
-                        f"nodes{graph._of(node_type)}, and one above 0."
+                        f"nodes{graph.whose(node_type)}, and one above 0."
                     )
             weights.append(self._number(column, "weight"))
         hidden = self.options.exclude_targets
         links: dict[str, Any] = {
-            "src": graph.node_types.index(relation[0]),
-            "dst": graph.node_types.index(relation[2]),
-            "relation": graph.relations.index(relation) if relation in graph.relations else None,
+            "src": graph.number(relation[0]),
+            "dst": graph.number(relation[2]),
+            "relation": graph.number(relation) if graph.has(relation) else None,
             "pairs": self._seed_table(seeds.pairs),
             "hides": matches(graph, relation, seeds.pairs is None) if hidden else [],
             "weights": weights,
         }
-        if hidden and seeds.pairs is None:
-            # Aligned seeds hide their own rows.
-            seeded = [of.of for of in self.sets if self.options.aligned]
-            if others := [of for of in aligned_with(graph, relation) if of not in seeded]:
-                links["aligned"] = [
-                    (graph.relations.index(of), matches(graph, of, True)) for of in others
-                ]
+        if aligned:
+            links["aligned"] = [(graph.number(of), matches(graph, of, True)) for of in aligned]
         return links
 
-    def _add_labels(self, at: int, seeds: Seeds, labels: Column | None, by_row: bool) -> bool:
+    def _add_labels(self, at: int, seeds: Seeds, labels: InnerColumn | None, by_row: bool) -> bool:
         """Returns whether they go up by one, to leave 0 for the negatives."""
         if labels is None:
             return False
         if self.negatives and self.negatives.mode == "triplet":
             raise InputError("triplet negatives have no labels. Leave edge_label out.")
         rows = f"s{at}/rows" if by_row else f"s{at}/input_id"
-        space = space_of(self.graph, seeds.of) if by_row else None
+        space = self.graph.space(seeds.of) if by_row else None
         self.lookups.append(Lookup(f"s{at}/edge_label", rows, space, labels))
         self._watch(labels)
         if not self.negatives:
             return False
         # A column's minimum is taken over all its rows, so that every split is shifted alike.
-        lows = [to_numbers(chunk).min() for chunk in labels._chunks() if chunk.size]
-        return bool(lows and np.min(lows) == 0)
+        bounds = _bounds(labels)
+        return bool(bounds and bounds[0] == 0)
 
     def _add_columns(self) -> None:
         graph = self.graph
         owners: list[Owner] = [*graph.node_types, *graph.relations]
         available = {
-            of: list(dict.fromkeys([*graph.columns(of), *graph._cutters(of)])) for of in owners
+            of: list(dict.fromkeys([*graph.columns(of), *graph.cutters(of)])) for of in owners
         }
         chosen = chosen_columns(available, graph, self.options.columns)
         named = {of: self._fields_of(of, chosen[of], available[of]) for of in owners}
@@ -343,17 +363,18 @@ class Request:
         targets = {
             of: self._targets(self.sets[seeded[of]], named[of]) for of in owners if of in seeded
         }
+        own_fields, without_e_id = self._own_fields(targets), set(self._without_e_id)
         for owner in owners:
-            space, cutters = space_of(graph, owner), graph._cutters(owner)
+            space, cutters = graph.space(owner), graph.cutters(owner)
             for field, name in targets.get(owner, {}).items():
                 self._look_up(f"s{seeded[owner]}", field, "rows", space, graph.column(name, owner))
             if isinstance(owner, str):
-                group, ids = f"n{graph.node_types.index(owner)}", "n_id"
-            elif (at := graph.relations.index(owner)) in self.layout["without_e_id"]:
+                group, ids = f"n{graph.number(owner)}", "n_id"
+            elif (at := graph.number(owner)) in without_e_id:
                 continue
             else:
                 group, ids = f"e{at}", "e_id"
-            own = self._own_fields(owner, targets)
+            own = own_fields[owner]
             # A `Data`'s own ids replace those that the rest is gathered by, so they come last.
             for field, name in sorted(named[owner].items(), key=lambda item: item[0] == ids):
                 if field not in own and name in cutters:
@@ -361,11 +382,9 @@ class Request:
                 elif field not in own:
                     self._look_up(group, field, ids, space, graph.column(name, owner))
 
-    def _look_up(
-        self, group: str, field: str, ids: str, space: dict[str, int], column: Column
-    ) -> None:
+    def _look_up(self, group: str, field: str, ids: str, space: Space, column: InnerColumn) -> None:
         self.lookups.append(Lookup(f"{group}/{field}", f"{group}/{ids}", space, column))
-        if isinstance(column._source, LiveArray):
+        if isinstance(column.source, LiveArray):
             self.taken.append(self.lookups[-1])
 
     def _fields_of(self, owner: Owner, names: list[str], known: list[str]) -> dict[str, str]:
@@ -374,10 +393,10 @@ class Request:
         for name in names:
             if not is_reserved(name, of_nodes, graph.typed):
                 fields[name] = name
-            elif not graph._has_own_ids:
+            elif not graph.has_own_ids:
                 fields[field := free_name(name, known)] = name
                 warn(
-                    f"batches have their own {name}, so the column {name!r}{graph._of(owner)} "
+                    f"batches have their own {name}, so the column {name!r}{graph.whose(owner)} "
                     f"comes as {field}. Import the graph again to rename it."
                 )
             elif name == ("n_id" if of_nodes else "e_id"):
@@ -395,28 +414,31 @@ class Request:
             field: name
             for field, name in targets.items()
             if not {name, field} & {*TARGET_FIELDS, "e_id"}
-            and name not in self.graph._cutters(seeds.of)
+            and name not in self.graph.cutters(seeds.of)
         }
 
-    def _own_fields(self, owner: Owner, targets: dict[Owner, dict[str, str]]) -> set[str]:
+    def _own_fields(self, targets: dict[Owner, dict[str, str]]) -> dict[Owner, set[str]]:
         """The fields that only some requests have, in place of any column of the same name."""
-        typed, of_nodes = self.graph.typed, isinstance(owner, str)
-        own = {"batch"} if self.description["disjoint"] and (of_nodes or not typed) else set()
-        for seeds in self.layout["seeds"]:
-            is_seeded, is_timed = owner == seeds["of"] or not typed, seeds["time_dtype"] is not None
-            if self.is_links and is_seeded:
-                own |= {*TARGET_FIELDS, *targets.get(seeds["of"], ())}
-            if self.layout["negatives"] == "triplet":
+        own: dict[Owner, set[str]] = defaultdict(set)
+        for name in self.graph.node_types if self.description["disjoint"] else ():
+            own[name].add("batch")
+        for seeds in self.layout.seeds:
+            times = [] if seeds.time_dtype is None else ["seed_time"]
+            if self.layout.negatives == "triplet":
                 # PyG's batches have them on the node types.
-                if is_seeded or owner in seeds["of"][::2]:
-                    own |= {*TRIPLET_FIELDS, *(["seed_time"] if is_timed else [])}
-            elif is_seeded and is_timed and not self.is_links:
-                own.add("seed_time")
-        return own
+                for owner in (seeds.of, seeds.of[0], seeds.of[2]):
+                    own[owner].update(TRIPLET_FIELDS, times)
+            own[seeds.of].update(
+                [*TARGET_FIELDS, *targets.get(seeds.of, ())] if self.is_links else times
+            )
+        if self.graph.typed:
+            return own
+        shared = set().union(*own.values())
+        return defaultdict(lambda: shared)
 
     def warn_of_dead_ends(self) -> None:
         graph = self.graph
-        reached = {r[2] for r in graph.relations if graph.num_edges(r)}
+        reached = {r[2] for r in graph.relations if graph.count(r)}
         seeded = (s.of if isinstance(s.of, tuple) else (s.of,) for s in self.sets if s.count)
         for name in dict.fromkeys(of[end] for of in seeded for end in (0, -1)):
             if self.hops and name not in reached:
@@ -425,3 +447,9 @@ class Request:
                     f"no edge points into {what}, so these seeds get no neighbours. Import the "
                     "graph with --undirected, or apply PyG's ToUndirected."
                 )
+
+
+def _bounds(column: InnerColumn) -> tuple[Any, Any] | None:
+    """Its least and its greatest number, which are NaN if any is. `None` if it has none."""
+    found = [(of.min(), of.max()) for of in map(to_numbers, column.chunks()) if of.size]
+    return (np.min(found), np.max(found)) if found else None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, is_plain
+from .._arrays import Array, file_behind, is_plain
 from .._base import (
     Error,
     FormError,
@@ -21,10 +21,8 @@ from .._base import (
     to_numpy,
     wrong_form,
 )
-from .._graph import Column, Graph, Source
-
-#: How many seeds are compared at a time.
-STEP = 1 << 20
+from .._engine import chunks
+from .._graph import Column, InnerColumn, InnerGraph, Source, inner_column, unpickled_source
 
 
 @dataclass
@@ -40,6 +38,9 @@ class Seeds:
     split: str | None = None
     from_mask: bool = False
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, rows=unpickled_source(state["rows"]))
+
 
 def numbers_of(value: Any) -> np.ndarray | None:
     """`None` unless `value` is a dense array of numbers with a length, or lists that make one."""
@@ -52,15 +53,17 @@ def numbers_of(value: Any) -> np.ndarray | None:
     return array if array.ndim and is_storable(array.dtype) else None
 
 
-def given(graph: Graph, value: Any, label: str) -> Column:
+def given(graph: InnerGraph, value: Any, label: str) -> InnerColumn:
     """A user's array as a column, left in its file if it has one."""
-    if isinstance(value, Column):
+    if isinstance(value, InnerColumn):
         return value
-    if isinstance(value, Array) and is_plain(value._file):
-        return Column(graph._store, value._file, label)
+    if isinstance(value, Column):
+        return inner_column(value)
+    if isinstance(value, Array) and is_plain(file_behind(value)):
+        return InnerColumn(graph.store, file_behind(value), label)
     if (array := numbers_of(value)) is None:
         raise wrong_form(label, value, "Give one array of numbers, or a column's name")
-    return Column(graph._store, array, label)
+    return InnerColumn(graph.store, array, label)
 
 
 def check_ids(ids: np.ndarray, count: int, label: str, counted: str) -> np.ndarray:
@@ -84,6 +87,13 @@ def check_ids(ids: np.ndarray, count: int, label: str, counted: str) -> np.ndarr
 def positions_of(values: Any, count: int) -> np.ndarray:
     """What a sampler gave, or what a loader was called with."""
     forms = "A sampler gives numbers, a batch_sampler lists of them, and a call is loader([0, 1])"
+    # A server's call has a few plain numbers, for which numpy's checks take longer than sampling.
+    if (
+        type(values) is list
+        and len(values) < 64
+        and all(type(at) is int and 0 <= at < count for at in values)
+    ):
+        return np.array(values, np.int64)
     if hasattr(values, "shape"):
         return check_ids(to_numpy(values).reshape(-1), count, "positions", "seeds")
     if not (isinstance(values, Iterable) or hasattr(values, "__getitem__")):
@@ -98,14 +108,14 @@ def positions_of(values: Any, count: int) -> np.ndarray:
     return check_ids(np.concatenate(parts), count, "positions", "seeds")
 
 
-def _select(graph: Graph, of: Owner, choice: Any, label: str) -> Seeds:
-    total = graph.num_nodes(of) if isinstance(of, str) else graph.num_edges(of)
-    counted = ("nodes" if isinstance(of, str) else "edges") + graph._of(of)
+def _select(graph: InnerGraph, of: Owner, choice: Any, label: str) -> Seeds:
+    total = graph.count(of)
+    counted = ("nodes" if isinstance(of, str) else "edges") + graph.whose(of)
     if choice is None:
         return Seeds(of, total)
     if isinstance(choice, str):
-        ids = graph._split(choice, of)
-        return Seeds(of, len(ids), ids._source, split=choice.removesuffix("_mask"))
+        ids = graph.split_ids(choice, of)
+        return Seeds(of, len(ids), ids.source, split=choice.removesuffix("_mask"))
     array = choice
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -132,7 +142,7 @@ def _is_names(value: Any) -> bool:
     )
 
 
-def _with_split(graph: Graph, name: str, owners: Sequence[Owner], label: str) -> Owner | None:
+def _with_split(graph: InnerGraph, name: str, owners: Sequence[Owner], label: str) -> Owner | None:
     """The one among `owners` that has the split `name`."""
     found = [of for of in owners if name.removesuffix("_mask") in graph.splits(of)]
     if len(found) > 1:
@@ -143,7 +153,7 @@ def _with_split(graph: Graph, name: str, owners: Sequence[Owner], label: str) ->
     return found[0] if found else None
 
 
-def _node_forms(graph: Graph) -> str:
+def _node_forms(graph: InnerGraph) -> str:
     if not graph.typed:
         return "Give ids such as [0, 1], a boolean mask, or the name of one split"
     types = graph.node_types[:2] or ["type"]
@@ -154,7 +164,7 @@ def _node_forms(graph: Graph) -> str:
     )
 
 
-def _link_forms(graph: Graph) -> str:
+def _link_forms(graph: InnerGraph) -> str:
     if not graph.typed:
         return "Give pairs of shape [2, E], edge ids, a boolean mask, or the name of one split"
     relations = graph.relations[:2] or [("source", "to", "destination")]
@@ -165,18 +175,21 @@ def _link_forms(graph: Graph) -> str:
     )
 
 
-def _parsed(graph: Graph, named: list[Any], links: bool) -> list[tuple[Any, Any]] | None:
+def _parsed(graph: InnerGraph, named: list[Any], links: bool) -> list[tuple[Any, Any]] | None:
     """Each name with its choice: None, a split or an array. `None` if either has no such form."""
     owners: list[Owner] = [*graph.relations] if links else [*graph.node_types]
     words = {word for of in owners for word in ([of] if isinstance(of, str) else spellings(of))}
-    parsed = []
+    parsed, splits = [], set()
+    if any(isinstance(choice, str) for _, choice in named):
+        splits = {name for of in owners for name in graph.splits(of)}
+        splits |= {name for of in owners for name in graph.columns(of) if graph.is_mask(name, of)}
+    only_words, only_splits = words - splits, splits - words
     for name, choice in named:
         if not (isinstance(name, str | None) or (links and _is_names(name))):
             return None
         if isinstance(choice, str):
             # Two types, or two splits, look like a type with its split.
-            splits = {split for of in owners for split in [*graph.splits(of), *graph._masks(of)]}
-            if choice in words - splits or (isinstance(name, str) and name in splits - words):
+            if choice in only_words or (isinstance(name, str) and name in only_splits):
                 return None
         elif choice is not None and (choice := numbers_of(choice)) is None:
             return None
@@ -184,7 +197,7 @@ def _parsed(graph: Graph, named: list[Any], links: bool) -> list[tuple[Any, Any]
     return parsed
 
 
-def node_seeds(graph: Graph, value: Any, label: str) -> list[Seeds]:
+def node_seeds(graph: InnerGraph, value: Any, label: str) -> list[Seeds]:
     if isinstance(value, Mapping):
         named = list(value.items())
     elif _is_named(value):
@@ -200,10 +213,10 @@ def node_seeds(graph: Graph, value: Any, label: str) -> list[Seeds]:
         raise wrong_form(label, value, _node_forms(graph))
     if len(graph.node_types) > 1 and any(of is None for of, _ in parsed):
         raise InputError(f"{label}: name a node type of {graph.node_types}. {_node_forms(graph)}.")
-    return [_select(graph, graph._node_type(of), choice, label) for of, choice in parsed]
+    return [_select(graph, graph.node_type(of), choice, label) for of, choice in parsed]
 
 
-def link_seeds(graph: Graph, value: Any, label: str) -> list[Seeds]:
+def link_seeds(graph: InnerGraph, value: Any, label: str) -> list[Seeds]:
     names_relation = isinstance(value, str) and graph.typed
     if isinstance(value, Mapping):
         named = list(value.items())
@@ -211,11 +224,10 @@ def link_seeds(graph: Graph, value: Any, label: str) -> list[Seeds]:
         named = [(value, None)]
     elif _is_named(value):
         named = [(value[0], value[1])]
-    elif names_relation and any(value in spellings(of) for of in graph.relations):
+    elif names_relation and graph.relations_named(value):
         named = [(value, None)]
     elif names_relation and len(graph.relations) != 1:
-        owners = [of for at, of in enumerate(graph.relations) if graph._row_owner(of) == at]
-        of = _with_split(graph, value, owners, label)
+        of = _with_split(graph, value, graph.row_owners, label)
         named = [(of, value) if of else (value, None)]
     else:
         named = [(None, value)]
@@ -226,9 +238,9 @@ def link_seeds(graph: Graph, value: Any, label: str) -> list[Seeds]:
     return [_links(graph, of, choice, label) for of, choice in parsed]
 
 
-def _links(graph: Graph, name: Any, choice: Any, label: str) -> Seeds:
+def _links(graph: InnerGraph, name: Any, choice: Any, label: str) -> Seeds:
     if not isinstance(choice, np.ndarray) or choice.ndim == 1:
-        return _select(graph, graph._relation(name), choice, label)
+        return _select(graph, graph.relation(name), choice, label)
     of = _relation_of_pairs(graph, name)
     if choice.ndim != 2 or len(choice) != 2:
         remedy = "Transpose it" if choice.shape[1:] == (2,) else _link_forms(graph)
@@ -236,41 +248,39 @@ def _links(graph: Graph, name: Any, choice: Any, label: str) -> Seeds:
             f"{label}: has shape {choice.shape}, but links have shape [2, E]. {remedy}."
         )
     ends = [
-        check_ids(ids, graph.num_nodes(node_type), label, "nodes" + graph._of(node_type))
+        check_ids(ids, graph.count(node_type), label, "nodes" + graph.whose(node_type))
         for ids, node_type in zip(choice, (of[0], of[2]), strict=True)
     ]
-    if of in graph.relations and _are_all_edges(graph, of, ends):
+    if graph.has(of) and _are_all_edges(graph, of, ends):
         return Seeds(of, len(ends[0]))
     return Seeds(of, len(ends[0]), pairs=np.stack(ends, axis=1))
 
 
-def _relation_of_pairs(graph: Graph, name: Any) -> RelationName:
+def _relation_of_pairs(graph: InnerGraph, name: Any) -> RelationName:
     """A relation that is only predicted need not be in the graph. PyG's name for one is "to"."""
-    if _is_names(name) and {name[0], name[-1]} <= set(graph.node_types):
+    if _is_names(name) and graph.has(name[0]) and graph.has(name[-1]):
         if len(name) == 3:
             return (name[0], name[1], name[2])
-        if len(name) == 2 and not any(tuple(name) == of[::2] for of in graph.relations):
+        if len(name) == 2 and not graph.relations_named(tuple(name)):
             return (name[0], "to", name[1])
-    return graph._relation(name)
+    return graph.relation(name)
 
 
-def _are_all_edges(graph: Graph, relation: RelationName, ends: list[np.ndarray]) -> bool:
+def _are_all_edges(graph: InnerGraph, relation: RelationName, ends: list[np.ndarray]) -> bool:
     """Whether these are the relation's own edges in their order, and so have its columns."""
-    count = graph.num_edges(relation)
-    parts = (np.arange(start, min(start + STEP, count)) for start in range(0, count, STEP))
-    return len(ends[0]) == count and all(
-        np.array_equal(graph.edge_index(rows, relation), [ids[rows] for ids in ends])
-        for rows in parts
+    return len(ends[0]) == graph.count(relation) and all(
+        np.array_equal(graph.ends(relation, rows), [ids[rows] for ids in ends])
+        for rows in graph.edge_chunks(relation)
     )
 
 
-def check_same_rows(graph: Graph, sets: list[Seeds]) -> None:
+def check_same_rows(graph: InnerGraph, sets: list[Seeds]) -> None:
     """Splits that were made apart may be equally long by chance."""
-    named = [(of, graph._split(of.split, of.of)) for of in sets if of.split is not None]
+    named = [(of, graph.split_ids(of.split, of.of)) for of in sets if of.split is not None]
     for (first, rows), (seeds, others) in itertools.pairwise(named):
-        if rows._source is not others._source and not all(
-            np.array_equal(rows[start : start + STEP], others[start : start + STEP])
-            for start in range(0, len(rows), STEP)
+        if rows.source is not others.source and not all(
+            np.array_equal(rows[part], others[part])
+            for part in chunks(graph.store.engine, len(rows), 3 * rows.itemsize)
         ):
             raise InputError(
                 f"the seeds of {first.of!r} and of {seeds.of!r} are different rows, so they are "
@@ -278,16 +288,19 @@ def check_same_rows(graph: Graph, sets: list[Seeds]) -> None:
             )
 
 
-def per_seed(graph: Graph, sets: list[Seeds], value: Any, label: str) -> list[tuple[Any, bool]]:
+def per_seed(
+    graph: InnerGraph, sets: list[Seeds], value: Any, label: str
+) -> list[tuple[Any, bool]]:
     """For each set, a column of labels or times or None, and whether ids index it, not positions.
 
     `value` is an array, a column's name, or a dict of those.
     """
     if isinstance(value, Mapping):
         owners: dict[Any, Any] = {}
+        seeded = {seeds.of for seeds in sets}
         for name, own in value.items():
-            owners[name if any(name == s.of for s in sets) else graph._owner(name)] = own
-        for name in set(owners) - {seeds.of for seeds in sets}:
+            owners[name if name in seeded else graph.owner(name)] = own
+        for name in set(owners) - seeded:
             raise InputError(f"{label} names {name!r}, which has no seeds.")
     elif len(sets) > 1 and not (value is None or isinstance(value, str)):
         raise InputError(f"{label} must be a dict, or a column's name, as the seeds are a dict.")
@@ -307,7 +320,7 @@ def per_seed(graph: Graph, sets: list[Seeds], value: Any, label: str) -> list[tu
             found.append((column, False))
         else:
             raise InputError(
-                f"{label}{graph._of(seeds.of)} has length {len(column)}, but there are "
+                f"{label}{graph.whose(seeds.of)} has length {len(column)}, but there are "
                 f"{seeds.count} seeds. Give one for each, or name a column."
             )
     return found

@@ -1,8 +1,7 @@
 """`Spool`: replaying batches that were written ahead."""
 
-import json
 import operator
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from .._base import (
     InputError,
     MissingError,
     OutOfRangeError,
+    Owner,
     PathLike,
     Size,
     absolute,
@@ -21,21 +21,14 @@ from .._base import (
     is_reserved,
     wrong_form,
 )
-from .._engine import PerProcess, Settings, check_layout, damaged, without_units
-from .._graph import Column, Graph
+from .._engine import ArrayEntry, PerProcess, Settings, Space, SpoolSummary, StoredLookup, damaged
+from .._graph import Graph, InnerColumn, InnerGraph, inner_graph
 from .._importers import open_source
 from .batch import Batch, Raw
 from .identity import Identity
-from .passes import Passes, hints_of, sender_of
+from .passes import Passes, sender_of
 from .ranks import Sharding
-from .request import Lookup, space_of
-
-
-def summary_of(spool: _core.Spool, path: Path) -> dict[str, Any]:
-    """The manifest without its arrays."""
-    summary = json.loads(spool.summary())
-    check_layout(path, summary["layout"])
-    return summary
+from .request import Hints, Lookup
 
 
 class Spool(Passes):
@@ -76,11 +69,11 @@ class Spool(Passes):
             seed, Sharding(shard, rank, world_size), sender_of(device, dtype, device_memory)
         )
         self._path, self._settings = absolute(path), Settings.of(memory, scratch, scratch_size)
-        self._shuffle, self._hints = shuffle, hints_of(plan, None)
-        self._summary = summary_of(_core.Spool(self._settings.engine(), self._path), self._path)
-        self._layout = self._summary["layout"]
+        self._shuffle, self._hints = shuffle, Hints.of(plan, None)
+        self._summary = SpoolSummary.of(_core.Spool(self._settings.engine(), self._path))
+        self._layout = self._summary.layout
         #: How many epochs were spooled.
-        self.epochs: int = self._summary["epochs"]
+        self.epochs: int = self._summary.epochs
         self._graph = self._find_store(graph)
         self._opened: PerProcess[_core.Loader] = PerProcess()
         try:
@@ -89,9 +82,9 @@ class Spool(Passes):
             raise BudgetError(f"{self._path}: {error}") from None
 
     def _find_store(self, graph: Graph | PathLike | None) -> Graph | None:
-        needed = self._layout["store"]
+        needed = self._layout.store
         if needed is None:
-            if graph is not None or self._hints["plan"] is not None:
+            if graph is not None or self._hints.plan is not None:
                 raise InputError(f"{self._path}: holds its own rows. Leave graph= and plan= out.")
             return None
         if isinstance(graph, Graph) and self._settings != Settings.of():
@@ -101,47 +94,52 @@ class Spool(Passes):
             )
         try:
             if not isinstance(graph, Graph):
-                graph = open_source(needed["path"] if graph is None else graph, self._settings)
+                graph = open_source(needed.path if graph is None else graph, self._settings)
         except MissingError as error:
             raise MissingError(
                 f"{self._path}: holds only subgraphs, and needs its store: {error} If it has "
                 "moved, give its place as graph=."
             ) from None
-        if graph._store.manifest["id"] != needed["id"]:
+        if (store := inner_graph(graph).store).manifest.id != needed.id:
             raise InputError(
-                f"{self._path}: was sampled from another store than {graph._store.path}. Give that "
+                f"{self._path}: was sampled from another store than {store.path}. Give that "
                 "one as graph=, or write the spool again."
             )
-        for lookup in needed["lookups"]:
-            self._check_lookup(graph, lookup)
+        self._check_lookups(inner_graph(graph), needed.lookups)
         return graph
 
-    def _check_lookup(self, graph: Graph, lookup: dict[str, Any]) -> None:
-        """It must fill a group's field from a column that the group's ids can index."""
-        owners: dict[str, Any] = {}
-        for letter, names in (("n", graph.node_types), ("e", graph.relations)):
-            owners |= {f"{letter}{at}/{letter}_id": name for at, name in enumerate(names)}
-        for at, seeds in enumerate(self._layout["seeds"]):
-            of = seeds["of"] if isinstance(seeds["of"], str) else tuple(seeds["of"])
-            owners |= {f"s{at}/input_id": None}
-            owners |= {f"s{at}/rows": of} if of in (*graph.node_types, *graph.relations) else {}
-        owner, group = owners.get(lookup["rows"]), lookup["rows"].partition("/")[0]
-        if not (
-            lookup["rows"] in owners
-            and lookup["key"].startswith(f"{group}/")
-            and lookup["space"] == (None if owner is None else space_of(graph, owner))
-        ):
-            raise damaged(self._path, f"the lookup of {lookup['key']!r} does not fit the store")
-        possible: list[Any] = [*graph.node_types, *graph.relations] if owner is None else [owner]
-        if not any(
-            without_units(array) == lookup["array"]
-            for of in possible
-            for array in graph._sources(of).values()
-        ):
-            raise DamagedError(
-                f"{self._path}: the column behind {lookup['key']!r} is not in {graph._store.path}, "
-                "or was replaced since. Write the spool again."
+    def _check_lookups(self, graph: InnerGraph, lookups: Sequence[StoredLookup]) -> None:
+        """Each must fill a group's field from a column that the group's ids can index."""
+        spaces: dict[str, Space | None] = {}
+        arrays: set[tuple[Space | None, ArrayEntry]] = set()
+        owners: list[Owner] = [*graph.node_types, *graph.relations]
+        for owner in owners:
+            letter, space = "n" if isinstance(owner, str) else "e", graph.space(owner)
+            spaces[f"{letter}{graph.number(owner)}/{letter}_id"] = space
+            columns = graph.entry(owner).columns.values()
+            arrays.update((by, array) for array in columns for by in (space, None))
+        for at, seeds in enumerate(self._layout.seeds):
+            spaces[f"s{at}/input_id"] = None
+            if graph.has(seeds.of):
+                spaces[f"s{at}/rows"] = graph.space(seeds.of)
+        for of in lookups:
+            is_in_group = of.key.startswith(f"{of.rows.partition('/')[0]}/")
+            if not (of.rows in spaces and is_in_group and of.space == spaces[of.rows]):
+                raise damaged(self._path, f"the lookup of {of.key!r} does not fit the store")
+            if (of.space, of.array) not in arrays:
+                raise DamagedError(
+                    f"{self._path}: the column behind {of.key!r} is not in {graph.store.path}, "
+                    "or was replaced since. Write the spool again."
+                )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if isinstance(state["_summary"], dict):  # as the first release pickled it
+            self._summary, self._hints = (
+                SpoolSummary.parse(state["_summary"]),
+                Hints(**state["_hints"]),
             )
+            self._layout = self._summary.layout
 
     def _assemble(self, raw: list[Raw]) -> Batch:
         try:
@@ -150,37 +148,32 @@ class Spool(Passes):
             raise damaged(self._path, f"a record does not fit the layout ({error!r})") from None
 
     def _open(self) -> _core.Loader:
-        if self._graph is None:
+        if self._graph is None or (needed := self._layout.store) is None:
             spool = _core.Spool(self._settings.engine(), self._path)
-            tier = {"tier_bytes": self._tier_bytes} if self._tier_bytes else {}
-            return _core.Loader.replaying(spool, **tier)
-        store = self._graph._store
+            return _core.Loader.replaying(spool, self._tier_bytes)
+        store, keys = inner_graph(self._graph).store, {of.key for of in needed.lookups}
         lookups = [
             Lookup(
-                self._free(of["key"]),
-                of["rows"],
-                of["space"],
-                Column(store, of["array"], of["key"]),
+                self._free(of.key, keys), of.rows, of.space, InnerColumn(store, of.array, of.key)
             )
-            for of in self._layout["store"]["lookups"]
+            for of in needed.lookups
         ]
         fields = [lookup.for_engine() for lookup in lookups]
-        hints = json.dumps({**self._hints, "tier_bytes": self._tier_bytes})
+        hints = self._hints.for_engine(self._tier_bytes)
         return _core.Loader.refilling(store.core, self._path, fields, hints)
 
-    def _free(self, key: str) -> str:
+    def _free(self, key: str, keys: set[str]) -> str:
         """Spools of the first release may look a column up under the name of a batch's field."""
         group, name = key.split("/", 1)
-        if group[0] == "s" or not is_reserved(name, group[0] == "n", self._layout["typed"]):
+        if group[0] == "s" or not is_reserved(name, group[0] == "n", self._layout.typed):
             return key
-        keys = [of["key"] for of in self._layout["store"]["lookups"]]
         return free_name(key, keys)
 
     def _engine(self) -> _core.Loader:
         return self._opened.get(self._open)
 
     def _identity(self) -> Identity:
-        return {"the spool's id": self._summary["id"], "shuffle": bool(self._shuffle)}
+        return {"the spool's id": self._summary.id, "shuffle": bool(self._shuffle)}
 
     def _own_sampler(self) -> range:
         return range(self._batches())
@@ -189,14 +182,14 @@ class Spool(Passes):
         return bool(self._shuffle)
 
     def _batches(self) -> int:
-        return int(self._summary["batches"])
+        return self._summary.batches
 
     def _order(self, epoch: int) -> tuple[list[int] | None, None]:
         if not self._shuffle:
             return None, None
         # Raw bits, since numpy does not promise that its shuffles stay the same.
         keys = np.random.PCG64([self.seed, epoch]).random_raw(self._batches())
-        order, parts = np.arange(self._batches()), self._summary["parts"]
+        order, parts = np.arange(self._batches()), self._summary.parts
         # Each rank's batches stay among themselves, since a host may have only its own.
         for part in range(parts):
             order[part::parts] = order[part::parts][np.argsort(keys[part::parts], kind="stable")]

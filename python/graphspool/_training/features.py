@@ -5,15 +5,15 @@ import os
 import sys
 from pathlib import Path
 
-import graphspool
-
 from .._base import InputError
-from .._graph import held_out_splits
+from .._graph import Graph, held_out_splits, inner_graph
+from .._importers import open
+from .._jobs import derive
 from .settings import RELATIONAL
 from .task import FEATURE_NAMES
 
 
-def prepare(graph: graphspool.Graph, store: Path, model: str, memory: str | None) -> bool:
+def prepare(graph: Graph, store: Path, model: str, memory: str | None) -> bool:
     """Give each type that lacks features the mean of its neighbours'. True if there were any."""
     directions = {relation[::2] for relation in graph.relations}
     one_way = [r for r in graph.relations if r[::-2] not in directions]
@@ -25,7 +25,7 @@ def prepare(graph: graphspool.Graph, store: Path, model: str, memory: str | None
     if model not in RELATIONAL or _next_step(graph) is None:
         return False
     # The features must not know of the edges that training hides.
-    hidden = {name for _, name in held_out_splits(graph, None, {None})}
+    hidden = {split.name for split in held_out_splits(inner_graph(graph), None, {None})}
     # Ranks and jobs that start together must derive each column once.
     lock = os.open(store.resolve().parent, os.O_RDONLY)
     try:
@@ -34,20 +34,18 @@ def prepare(graph: graphspool.Graph, store: Path, model: str, memory: str | None
         except BlockingIOError:
             print("Waiting for another process to derive the features...", file=sys.stderr)
             fcntl.flock(lock, fcntl.LOCK_EX)
-        while step := _next_step(graphspool.open(store, memory=memory)):
+        while step := _next_step(open(store, memory=memory)):
             (source, _, target), column = step
             print(
                 f"Deriving each {target}'s {column}: the mean over its {source}s.", file=sys.stderr
             )
-            graphspool.derive(
-                store, "mean", column, of=target, over=step[0], memory=memory, held_out=hidden
-            )
+            derive(store, "mean", column, of=target, over=step[0], memory=memory, held_out=hidden)
     finally:
         os.close(lock)
     return True
 
 
-def _next_step(graph: graphspool.Graph) -> tuple[tuple[str, str, str], str] | None:
+def _next_step(graph: Graph) -> tuple[tuple[str, str, str], str] | None:
     """A relation from a type that has features to one that has none, and the features' name."""
     has = {
         k: [name for name in FEATURE_NAMES if name in graph.columns(k)] for k in graph.node_types

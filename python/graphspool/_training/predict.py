@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .._base import InputError, progress
-from .._graph import KIND
+from .._graph import inner_column, inner_graph
 from .._torch.inference import layerwise
 from .._torch.tensors import to_tensor
 from ..pyg import NeighborLoader
@@ -105,7 +105,7 @@ def predict(graph: Graph, saved: Saved, request: Request) -> dict[str, Any]:
 
 def _original_ids(graph: Graph, kind: str, ids: np.ndarray) -> np.ndarray:
     """Only tables give nodes other ids than their positions."""
-    has_own = kind in graph._store.manifest["attributes"].get(KIND, ())
+    has_own = inner_graph(graph).node_entry(kind).id_kind is not None
     return graph.original_ids(ids, kind) if has_own else ids
 
 
@@ -169,6 +169,8 @@ class _Features:
     def __init__(self, graph: Graph, task: Task, kind: str) -> None:
         self.task = task
         self.columns = [graph.column(name, kind) for name in task.features[kind]]
+        for column in self.columns:
+            inner_column(column).add_checksums()
         count = graph.num_nodes(kind)
         self.shape = (count,) if task.learns_rows else (count, task.widths[kind])
         self.dtype = np.dtype(np.int64 if task.learns_rows else np.float32)

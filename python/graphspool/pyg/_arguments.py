@@ -1,7 +1,8 @@
 """PyG's arguments in `Loader`'s terms. What PyG accepts and ignores is dropped with a warning."""
 
 import numbers
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch_geometric.data import HeteroData
@@ -90,19 +91,26 @@ def negatives_of(neg_sampling: Any, ratio: Any) -> dict[str, Any] | None:
     return settings
 
 
-def _full_name(data: HeteroData, name: Any) -> Any:
+def _full_names(data: HeteroData) -> Callable[[Any], Any]:
     """PyG's short names also reach the edge types that have labels and no edges."""
-    if isinstance(name, str | tuple | list) and all(isinstance(part, str) for part in name):
-        name = name if isinstance(name, str) else tuple(name)
-        if len(found := [of for of in data.edge_types if name in (of, of[1], of[::2])]) == 1:
-            return found[0]
-    return None
+    named = defaultdict(list)
+    for of in data.edge_types:
+        for name in (of, of[1], of[::2]):
+            named[name].append(of)
+
+    def full_name(name: Any) -> Any:
+        if isinstance(name, str | tuple | list) and all(isinstance(part, str) for part in name):
+            found = named[name if isinstance(name, str) else tuple(name)]
+            return found[0] if len(found) == 1 else None
+        return None
+
+    return full_name
 
 
 def with_full_name(data: Any, links: Any) -> Any:
     """`edge_label_index`, with the relation of its pairs named as `data` has it."""
     is_pair = isinstance(data, HeteroData) and isinstance(links, tuple | list) and len(links) == 2
-    if is_pair and hasattr(links[1], "shape") and (name := _full_name(data, links[0])):
+    if is_pair and hasattr(links[1], "shape") and (name := _full_names(data)(links[0])):
         return (name, links[1])
     return links
 
@@ -111,8 +119,8 @@ def without_edgeless(data: Any, graph: Graph, fanouts: Any) -> Any:
     """`num_neighbors`, less the edge types of `data` that have no edges to sample."""
     if not (isinstance(data, HeteroData) and isinstance(fanouts, Mapping)):
         return fanouts
-    edgeless = set(data.edge_types) - set(graph.relations)
-    unused = [name for name in fanouts if _full_name(data, name) in edgeless]
+    edgeless, full_name = set(data.edge_types) - set(graph.relations), _full_names(data)
+    unused = dict.fromkeys(name for name in fanouts if full_name(name) in edgeless)
     if unused:
-        _ignore(f"num_neighbors for {unused}", "There is no edge_index to sample from")
+        _ignore(f"num_neighbors for {list(unused)}", "There is no edge_index to sample from")
     return {name: hops for name, hops in fanouts.items() if name not in unused}

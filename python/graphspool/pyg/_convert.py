@@ -39,32 +39,47 @@ def _groups(batch: Batch) -> dict[Owner, Fields]:
     return groups
 
 
+def _storage(data: Any, owner: Owner, typed: bool) -> Any:
+    if not typed:
+        return data._store
+    # `data[name]` would look through all edge types for a short name.
+    return data.get_node_store(owner) if isinstance(owner, str) else data.get_edge_store(*owner)
+
+
+def _attributes(storage: Any) -> dict[str, Any]:
+    """Setting an item clears caches that a new storage lacks, and takes a third of a tiny batch."""
+    return storage._mapping
+
+
 def to_data(batch: Batch) -> Any:
     out = HeteroData() if batch.typed else Data()
     for owner, fields in _groups(batch).items():
-        (out[owner] if batch.typed else out._store).update(fields)
+        _attributes(_storage(out, owner, batch.typed)).update(fields)
     return out
 
 
 def to_data_like(batch: Batch, graph: DataGraph) -> Any:
     """As `to_data`, keeping the class of the user's object and its other attributes."""
-    out, groups = copy.copy(graph._data), _groups(batch)
-    stores = {owner: out[owner] if batch.typed else out._store for owner in groups}
+    out, groups = copy.copy(graph.data), _groups(batch)
+    stores = {owner: _storage(out, owner, batch.typed) for owner in groups}
     for owner, fields in groups.items():
         store = stores[owner]
-        stale = [*graph._columns.get(owner, []), *graph._others.get(owner, []), *_OF_A_BATCH]
+        stale = [*_OF_A_BATCH]
+        if graph.has(owner):
+            stale += [*graph.columns(owner), *graph.cutters(owner)]
         if not isinstance(owner, str) and "input_id" in fields:
             stale += TARGET_FIELDS
+        attributes = _attributes(store)
         for name in stale:
-            store.pop(name, None)
+            attributes.pop(name, None)
         if isinstance(owner, str):
-            if "num_nodes" in store:
+            if "num_nodes" in attributes:
                 store.num_nodes = len(fields["n_id"])
-        elif owner in graph.relations:
+        elif graph.has(owner):
             counts = [len(groups[name]["n_id"]) for name in owner[::2]]
             _keep_form(store, fields, graph, owner, counts)
     for owner, fields in groups.items():
-        stores[owner].update(fields)
+        _attributes(stores[owner]).update(fields)
     return out
 
 
@@ -72,13 +87,17 @@ def _keep_form(
     store: Any, fields: Fields, graph: DataGraph, relation: RelationName, counts: list[int]
 ) -> None:
     """Give the batch its edges as the user keeps them: as `edge_index`, as matrices, or not."""
-    matrices, own, edge_index = matrices_of(store), graph._matrices[relation], fields["edge_index"]
+    matrices, own, edge_index = (
+        matrices_of(_attributes(store)),
+        graph.matrices[relation],
+        fields["edge_index"],
+    )
     for key, matrix in matrices.items():
         del store[key]
         if key in own:
             values = fields.pop(value_column(key), None)
             store[key] = matrix_like(key, matrix, edge_index, values, counts)
-    if not graph._lacks_edge_index[relation]:
+    if not graph.lacks_edge_index[relation]:
         return
     del fields["edge_index"]
     if own:
@@ -86,8 +105,8 @@ def _keep_form(
         by_rows = "csc" not in str(getattr(matrices.get(own[0]), "layout", ""))
         order = np.lexsort(to_numpy(edge_index)[:: 1 if by_rows == (own[0] == "adj_t") else -1])
         replaced = TARGET_FIELDS if "input_id" in fields else ()
-        for name in fields.keys() & {"e_id", *graph._columns[relation], *graph._others[relation]}:
+        for name in fields.keys() & {"e_id", *graph.columns(relation), *graph.cutters(relation)}:
             if name not in replaced and name != "input_id":
                 value = fields[name]
-                axis = graph._data.__cat_dim__(name, value, store) % len(shape_of(value))
+                axis = graph.data.__cat_dim__(name, value, store) % len(shape_of(value))
                 fields[name] = _converted(cut(value, order, axis, name))

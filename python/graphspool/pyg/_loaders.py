@@ -6,8 +6,19 @@ from typing import Any
 import torch
 
 from .._base import InputError, PathLike, Size, flag, unknown, wrong_form
+from .._graph import inner_graph
 from .._importers import DataGraph, as_graph
-from .._loading import Batch, Loader, Raw, Seeds, Spool, link_seeds, node_seeds, numbers_of
+from .._loading import (
+    Batch,
+    Loader,
+    Raw,
+    Seeds,
+    Spool,
+    fields_of,
+    link_seeds,
+    node_seeds,
+    numbers_of,
+)
 from ._arguments import drop_unused, negatives_of, settle_sampling, with_full_name, without_edgeless
 from ._convert import to_data, to_data_like
 from ._error_types import as_pygs_types
@@ -61,7 +72,7 @@ class _Sampling(_Adapter, Loader):
         if is_remote(data):
             self._remote = Remote(*data)
             graph = as_graph(self._remote.topology(arguments.pop("custom_cls", None), arguments))
-            self._remote.choose(graph, arguments.get("columns"))
+            self._remote.choose(inner_graph(graph), arguments.get("columns"))
             arguments["columns"] = []
         else:
             graph = as_graph(data)
@@ -93,14 +104,14 @@ class _Sampling(_Adapter, Loader):
     def _assemble(self, raw: list[Raw]) -> Batch:
         batch = super()._assemble(raw)
         if self._input_id is not None:
-            fields = batch[self._sets[0].of]
+            fields = fields_of(batch, self._sets[0].of)
             fields["input_id"] = self._input_id[fields["input_id"]]
         return batch
 
     def _deliver(self, batch: Batch) -> Any:
-        if not isinstance(self.graph, DataGraph):
+        if not isinstance(graph := self._graph, DataGraph):
             return self._finish(to_data(batch))
-        data = to_data_like(batch, self.graph)
+        data = to_data_like(batch, graph)
         if self._remote is not None:
             self._remote.fill(data)
         # The object's other attributes have not been through the engine.
@@ -141,7 +152,7 @@ class NeighborLoader(_Sampling):
             self._start(data, num_neighbors, input_nodes, transform, kwargs)
 
     def _find_seeds(self, nodes: Any, edges: Any) -> list[Seeds]:
-        return node_seeds(self.graph, nodes, "input_nodes")
+        return node_seeds(self._graph, nodes, "input_nodes")
 
 
 class LinkNeighborLoader(_Sampling):
@@ -183,7 +194,7 @@ class LinkNeighborLoader(_Sampling):
             self._start(data, num_neighbors, edge_label_index, transform, kwargs)
 
     def _find_seeds(self, nodes: Any, edges: Any) -> list[Seeds]:
-        return link_seeds(self.graph, with_full_name(self.data, nodes), "edge_label_index")
+        return link_seeds(self._graph, with_full_name(self.data, nodes), "edge_label_index")
 
 
 class SpoolLoader(_Adapter, Spool):

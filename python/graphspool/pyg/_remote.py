@@ -7,7 +7,7 @@ import torch
 from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
 
 from .._base import EDGE, NODE, InputError, Owner, free_name, is_reserved, unknown
-from .._graph import Graph
+from .._graph import InnerGraph
 from .._loading import chosen_columns
 
 
@@ -111,7 +111,7 @@ class Remote:
             storage[name] = values[: storage.num_nodes] if isinstance(owner, str) else values
         return name
 
-    def choose(self, graph: Graph, columns: Any) -> None:
+    def choose(self, graph: InnerGraph, columns: Any) -> None:
         """Keep the attributes that `columns=` names."""
         owners: list[Owner] = [*graph.node_types, *graph.relations]
         available = {owner: list(self._attrs.get(owner, ())) for owner in owners}

@@ -24,13 +24,17 @@ from ..._base import (
     storage_error,
     unknown,
 )
-from ..._graph import Graph
+from ..._engine import working_memory
+from ..._graph import Column, InnerGraph, inner_column, inner_graph
 from ..._importers import as_graph
 from .gcn import Degrees
 from .layers import Caller, stages
 from .passes import Pass
 from .subgraphs import Relation, Topology
-from .topology import stored, without_held_out
+from .topology import checked, stored, without_held_out
+
+#: With less, pieces are so small that calling the layer takes most of the time.
+_LEAST_BYTES = 16 << 20
 
 
 def layerwise(
@@ -62,21 +66,25 @@ def layerwise(
         held_out: The edge splits to leave out, as a loader would. By default none, with a warning
             if "val" or "test" would have been; `[]` gives no warning.
     """
-    graph = as_graph(graph)
+    graph = inner_graph(as_graph(graph))
     if dtype is not None:
         dtype = one_of(spelling(dtype), "dtype", ["float16", "float32", "float64"])
     steps, rows = stages(layers), _inputs(graph, x)
     names = [edge_columns] if isinstance(edge_columns, str) else list(edge_columns)
-    followed = graph.relations if relations is None else list(map(graph._relation, relations))
+    followed = graph.relations if relations is None else list(map(graph.relation, relations))
     topology = stored(graph, followed, set(rows), edge_ids=bool(names))
     columns = [_edge_column(graph, topology, name) for name in names]
-    out, memory_bytes = Path(out), graph._store.core.engine.memory_bytes
+    out, engine = Path(out), graph.store.engine
     files: dict[str, Path] = {}
 
     with explained(out), ExitStack() as cleanup, torch.no_grad():
         work = _work_folder(out)
         cleanup.callback(shutil.rmtree, work, ignore_errors=True)
         topology = without_held_out(graph, topology, held_out, work)
+        least_bytes = min(_LEAST_BYTES, engine.memory_bytes // 4)
+        memory_bytes = cleanup.enter_context(
+            working_memory(engine, least_bytes, engine.memory_bytes)
+        )
         degrees = Degrees(work, memory_bytes // 8)
         for number, stage in enumerate(steps, 1):
             caller = Caller(stage, graph.typed, columns, torch.device(device))
@@ -106,7 +114,7 @@ def _file(number: int, kind: str, typed: bool) -> Path:
     return Path(f"layer{number}/{quote(kind, safe=' ')}.npy" if typed else f"layer{number}.npy")
 
 
-def _inputs(graph: Graph, x: Any) -> dict[str, Any]:
+def _inputs(graph: InnerGraph, x: Any) -> dict[str, Any]:
     if not graph.typed:
         x = {NODE: x}
     elif isinstance(x, str):
@@ -118,17 +126,19 @@ def _inputs(graph: Graph, x: Any) -> dict[str, Any]:
         raise InputError("on a typed graph, x= is a column's name or a dict by node type.")
     rows = {}
     for kind, given in x.items():
-        count = graph.num_nodes(kind)
+        count = graph.count(kind := graph.node_type(kind))
         if isinstance(given, str):
-            given = graph.column(given, kind)
+            given = checked(graph.column(given, kind))
+        elif isinstance(given, Column):
+            given = checked(inner_column(given))
         rows[kind] = LiveArray.of(given, "x") if is_tensor(given) else given
         if tuple(getattr(given, "shape", ()))[:1] != (count,):
             raise InputError(f"x= must be a column's name, or an array of {count} {kind} rows.")
     return rows
 
 
-def _edge_column(graph: Graph, topology: Topology, name: str) -> dict[Relation, Any]:
+def _edge_column(graph: InnerGraph, topology: Topology, name: str) -> dict[Relation, Any]:
     there = {relation: graph.columns(relation) for relation in topology.relations}
     if not any(name in names for names in there.values()):
         raise unknown("edge column", name, sorted({n for names in there.values() for n in names}))
-    return {r: graph.column(name, r) for r, names in there.items() if name in names}
+    return {r: checked(graph.column(name, r)) for r, names in there.items() if name in names}

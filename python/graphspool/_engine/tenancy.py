@@ -1,0 +1,34 @@
+"""Memory from the budget, for the jobs that numpy or torch does."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from .. import _core
+
+#: Work this small is not worth a change to what other tenants hold.
+_LEAST_BYTES = 256 << 10
+#: Larger chunks are no faster.
+_MOST_CHUNK_ROWS = 1 << 20
+
+
+@contextmanager
+def working_memory(engine: _core.Engine, least_bytes: int, useful_bytes: int) -> Iterator[int]:
+    """How many bytes the block may use. Other tenants get them back at its end."""
+    with closing(engine.tenant(least_bytes, useful_bytes)) as tenant:
+        yield tenant.bytes
+
+
+def chunks(engine: _core.Engine, count: int, row_bytes: int) -> Iterator[slice]:
+    """Cuts `count` rows, of which each takes `row_bytes` while it is worked on, to fit the budget.
+
+    The memory is held until the iterator ends or is dropped.
+    """
+    if count * row_bytes <= _LEAST_BYTES:
+        yield from [slice(0, count)] if count else []
+        return
+    # The other half is for the engine's readers, and for what the allocator keeps.
+    useful_bytes = min(min(count, _MOST_CHUNK_ROWS) * row_bytes, engine.memory_bytes // 2)
+    with working_memory(engine, min(_LEAST_BYTES, useful_bytes), useful_bytes) as size:
+        step = max(1, size // row_bytes)
+        for start in range(0, count, step):
+            yield slice(start, min(start + step, count))
