@@ -21,14 +21,16 @@ def working_memory(engine: _core.Engine, least_bytes: int, useful_bytes: int) ->
 def chunks(engine: _core.Engine, count: int, row_bytes: int) -> Iterator[slice]:
     """Cuts `count` rows, of which each takes `row_bytes` while it is worked on, to fit the budget.
 
-    The memory is held until the iterator ends or is dropped.
+    The memory is held until the iterator ends or is dropped. So use it in a `for` statement: a
+    traceback would keep the iterator of a comprehension, and a notebook keeps the traceback.
     """
     if count * row_bytes <= _LEAST_BYTES:
         yield from [slice(0, count)] if count else []
         return
     # The other half is for the engine's readers, and for what the allocator keeps.
     useful_bytes = min(min(count, _MOST_CHUNK_ROWS) * row_bytes, engine.memory_bytes // 2)
-    with working_memory(engine, min(_LEAST_BYTES, useful_bytes), useful_bytes) as size:
-        step = max(1, size // row_bytes)
+    # It is never refused, so that a state can be saved under any budget that a pass runs in.
+    with working_memory(engine, 0, useful_bytes) as size:
+        step = max(1, max(size, _LEAST_BYTES) // row_bytes)
         for start in range(0, count, step):
             yield slice(start, min(start + step, count))

@@ -1,7 +1,7 @@
 """`Column`, and the side of it that the rest of the package works with."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
@@ -39,10 +39,11 @@ class InnerColumn(Rows):
         if isinstance(self.source, ArrayEntry):
             self.store.core.add_checksums(self.table())
 
-    def chunks(self, extra_row_bytes: int = 0) -> Iterator[np.ndarray]:
+    def chunks(self, extra_row_bytes: int = 0) -> Generator[np.ndarray, None, None]:
         """All rows, within the budget. `extra_row_bytes` is what the caller makes of each."""
         row_bytes = _COPIES * math.prod(self.shape[1:]) * self.itemsize + extra_row_bytes
-        return (self[rows] for rows in chunks(self.store.engine, len(self), row_bytes))
+        for rows in chunks(self.store.engine, len(self), row_bytes):
+            yield self[rows]
 
     def _read(self, rows: np.ndarray | range) -> np.ndarray:
         if isinstance(self.source, LiveArray):

@@ -47,7 +47,10 @@ class IdFile:
 
 
 def count_true(mask: InnerColumn) -> int:
-    return sum(int(np.count_nonzero(chunk)) for chunk in mask.chunks())
+    count = 0
+    for chunk in mask.chunks():
+        count += int(np.count_nonzero(chunk))
+    return count
 
 
 def ids_where(mask: InnerColumn) -> Source:

@@ -21,7 +21,9 @@ def value_at(place: int, dtype: np.dtype, read: Callable[[], Iterable[np.ndarray
             counts += np.bincount(digits, minlength=len(counts))
         digit = int(np.searchsorted(counts.cumsum(), place, side="right"))
         place, prefix = place - int(counts[:digit].sum()), prefix << _DIGIT_BITS | digit
-    return next(value for chunk in read() for value in chunk[_keys(chunk) == np.uint64(prefix)])
+    for chunk in read():
+        for value in chunk[_keys(chunk) == np.uint64(prefix)]:
+            return value
 
 
 def _keys(numbers: np.ndarray) -> np.ndarray:

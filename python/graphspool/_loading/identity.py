@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import MISSING, fields
 from typing import Any
 
@@ -39,8 +40,10 @@ def _extents(array: ArrayEntry) -> list[Any]:
 
 def _content(column: InnerColumn) -> str:
     """A store's arrays have checksums already."""
-    source = column.source
-    return digest([_extents(source)] if isinstance(source, ArrayEntry) else column.chunks())
+    if isinstance(column.source, ArrayEntry):
+        return digest([_extents(column.source)])
+    with closing(column.chunks()) as parts:
+        return digest(parts)
 
 
 def of_request(request: Request) -> Identity:

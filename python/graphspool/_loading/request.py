@@ -451,5 +451,7 @@ class Request:
 
 def _bounds(column: InnerColumn) -> tuple[Any, Any] | None:
     """Its least and its greatest number, which are NaN if any is. `None` if it has none."""
-    found = [(of.min(), of.max()) for of in map(to_numbers, column.chunks()) if of.size]
+    found = []
+    for chunk in map(to_numbers, column.chunks()):
+        found += [chunk.min(), chunk.max()] if chunk.size else []
     return (np.min(found), np.max(found)) if found else None

@@ -268,24 +268,25 @@ def _relation_of_pairs(graph: InnerGraph, name: Any) -> RelationName:
 
 def _are_all_edges(graph: InnerGraph, relation: RelationName, ends: list[np.ndarray]) -> bool:
     """Whether these are the relation's own edges in their order, and so have its columns."""
-    return len(ends[0]) == graph.count(relation) and all(
-        np.array_equal(graph.ends(relation, rows), [ids[rows] for ids in ends])
-        for rows in graph.edge_chunks(relation)
-    )
+    if len(ends[0]) != graph.count(relation):
+        return False
+    for rows in graph.edge_chunks(relation):
+        if not np.array_equal(graph.ends(relation, rows), [ids[rows] for ids in ends]):
+            return False
+    return True
 
 
 def check_same_rows(graph: InnerGraph, sets: list[Seeds]) -> None:
     """Splits that were made apart may be equally long by chance."""
     named = [(of, graph.split_ids(of.split, of.of)) for of in sets if of.split is not None]
     for (first, rows), (seeds, others) in itertools.pairwise(named):
-        if rows.source is not others.source and not all(
-            np.array_equal(rows[part], others[part])
-            for part in chunks(graph.store.engine, len(rows), 3 * rows.itemsize)
-        ):
-            raise InputError(
-                f"the seeds of {first.of!r} and of {seeds.of!r} are different rows, so they are "
-                "not aligned. Split them with graph.split_edges(..., aligned=True)."
-            )
+        count = 0 if rows.source is others.source else len(rows)
+        for part in chunks(graph.store.engine, count, 3 * rows.itemsize):
+            if not np.array_equal(rows[part], others[part]):
+                raise InputError(
+                    f"the seeds of {first.of!r} and of {seeds.of!r} are different rows, so they "
+                    "are not aligned. Split them with graph.split_edges(..., aligned=True)."
+                )
 
 
 def per_seed(

@@ -34,7 +34,7 @@ from .subgraphs import Relation, Topology
 from .topology import checked, stored, without_held_out
 
 #: With less, pieces are so small that calling the layer takes most of the time.
-_LEAST_BYTES = 16 << 20
+_LEAST_BYTES = 4 << 20
 
 
 def layerwise(
@@ -81,7 +81,7 @@ def layerwise(
         work = _work_folder(out)
         cleanup.callback(shutil.rmtree, work, ignore_errors=True)
         topology = without_held_out(graph, topology, held_out, work)
-        least_bytes = min(_LEAST_BYTES, engine.memory_bytes // 4)
+        least_bytes = min(_LEAST_BYTES, engine.memory_bytes // 8)
         memory_bytes = cleanup.enter_context(
             working_memory(engine, least_bytes, engine.memory_bytes)
         )
