@@ -107,7 +107,7 @@ split = graph.split_edges(graph.relations)
 for of in graph.relations:
     assert sorted(id for name in split.splits(of) for id in split.split(name, of)) == [*range(20)]
 seeds = dict.fromkeys(graph.relations, "train")
-next(iter(graphspool.Loader(split, [1], edges=seeds, exclude_targets=True, held_out=[])))
+next(iter(graphspool.Loader(split, [1], edges=seeds, exclude_targets=True)))
 """
     subprocess.run(
         [sys.executable, "-c", script, tmp_path],
