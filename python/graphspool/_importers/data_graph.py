@@ -75,11 +75,16 @@ class DataGraph(InnerGraph):
         items = [
             (o, key, value) for o, of in self._owners.items() for key, value in of.to_dict().items()
         ]
-        forms = [(owner, key, _form(value)) for owner, key, value in items]
+        forms = [(o, key, value if key == "num_nodes" else _form(value)) for o, key, value in items]
         if thoroughly or self._forms is None or forms != self._forms[0]:
             columns, others, described = {}, {}, []
-            for owner in self._owners:
-                columns[owner], others[owner], found = self._sort(owner)
+            counts = {owner: self.count(owner) for owner in self._owners}
+            present = pyg_data.present_counts(self._owners, counts)
+            for owner, storage in self._owners.items():
+                axes = pyg_data.axes_of(
+                    storage, owner, self.typed, counts, present, self._known(owner)
+                )
+                columns[owner], others[owner], found = self._sort(owner, axes)
                 described.append(found)
             # An id stands for a value only while the value lives.
             self._forms = (forms, [value for _, _, value in items if not _is_found_anew(value)])
@@ -87,13 +92,18 @@ class DataGraph(InnerGraph):
                 self._described, self._columns, self._others = described, columns, others
         return self._described
 
-    def _sort(self, owner: Owner) -> tuple[dict[str, Source], dict[str, Cutter], list[Any]]:
+    def _known(self, owner: Owner) -> dict[str, Owner]:
+        """As in PyG, an attribute of its storage stays whose it was."""
+        sharing: list[Owner] = [owner] if self.typed else [NODE, EDGE]
+        kinds = (self._columns, self._others)
+        return {name: of for of in sharing for kind in kinds for name in kind.get(of, ())}
+
+    def _sort(
+        self, owner: Owner, axes: dict[str, int]
+    ) -> tuple[dict[str, Source], dict[str, Cutter], list[Any]]:
         """The arrays of numbers, what is cut in another way, and a description of both."""
         storage, of_nodes = self._owners[owner], isinstance(owner, str)
         count = self.count(owner)
-        counts = (self.count(NODE), self.count(EDGE)) if not self.typed else None
-        known = {*self._columns.get(owner, ()), *self._others.get(owner, ())}
-        axes = pyg_data.axes_of(storage, owner, count, counts, known)
         finders = {name: partial(storage.get, name) for name in axes}
         for key, matrix in matrices_of(storage).items():
             if key in self.matrices.get(owner, ()) and (values := values_of(matrix)) is not None:

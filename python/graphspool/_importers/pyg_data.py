@@ -1,7 +1,7 @@
 """PyG's `Data` and `HeteroData`."""
 
 import sys
-from collections.abc import Container
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from .._arrays import (
     value_column,
     values_of,
 )
-from .._base import EDGE, NODE, InputError, RelationName, is_tensor, warn
+from .._base import EDGE, NODE, InputError, Owner, RelationName, is_tensor, warn
 from .spec import GraphSpec, NodeSpec, RelationSpec, Source
 
 TOPOLOGY = ("edge_index", *KEYS, "num_nodes")
@@ -50,7 +50,7 @@ def has_edges(storage: Any) -> bool:
     return any(key in storage for key in TOPOLOGY[:3])
 
 
-def _count_nodes(storage: Any) -> int | None:
+def _stated_nodes(storage: Any) -> int | None:
     """`None` where PyG would have to guess from the edges."""
     known = ("num_nodes", "x", "feat", "pos", "batch", "node_type", "n_id", "tf", *KEYS)
     is_tensor_like = is_tensor(storage.get("x")) or isinstance(storage.get("x"), np.ndarray)
@@ -58,7 +58,29 @@ def _count_nodes(storage: Any) -> int | None:
         return shape_of(storage["x"])[0]
     if any(key in storage for key in known) or any("node" in key for key in storage):
         return storage.num_nodes
+    return None
+
+
+def _count_nodes(storage: Any) -> int | None:
+    if (count := _stated_nodes(storage)) is not None:
+        return count
     return next((rows for rows in shape_of(storage.get("y"))[:1] if rows > 1), None)
+
+
+def present_counts(storages: Mapping[Owner, Any], counts: Mapping[Owner, int]) -> dict[Owner, int]:
+    """How many nodes and edges the storages have now. They had `counts`."""
+    present = dict(counts)
+    for owner, storage in storages.items():
+        if isinstance(owner, str):
+            present[owner] = _stated_nodes(storage) or counts[owner]
+        elif "edge_index" in storage:
+            present[owner] = np.shape(storage["edge_index"])[-1]
+        elif matrices_of(storage):
+            present[owner] = storage.num_edges
+    is_untyped = EDGE in storages and storages[EDGE] is storages.get(NODE)
+    if is_untyped and present[EDGE] != counts[EDGE] and _stated_nodes(storages[NODE]) is None:
+        present[NODE] = max(counts[NODE], storages[NODE].num_nodes)
+    return present
 
 
 def source_of(value: Any, label: str) -> FileArray | LiveArray | None:
@@ -117,16 +139,19 @@ def wrong_length(key: str, owner: str | RelationName, rows: int, count: int) -> 
 
 def axes_of(
     storage: Any,
-    owner: str | RelationName,
-    count: int,
-    counts: tuple[int, int] | None,
-    known: Container[str] = (),
+    owner: Owner,
+    typed: bool,
+    counts: Mapping[Owner, int],
+    present: Mapping[Owner, int],
+    known: Mapping[str, Owner],
 ) -> dict[str, int]:
     """The attributes with a value for each node or edge, as PyG tells them, and along which axis.
 
-    `counts` are the nodes and edges of an untyped graph. `known` were such attributes before.
+    `counts` are of the nodes and edges that are sampled, and `present` of those that there are now.
+    `known` has the attributes whose owner is settled.
     """
-    of_nodes, axes = isinstance(owner, str), {}
+    rivals: list[Owner] = [owner] if typed else [NODE, EDGE]
+    axes = {}
     for key, value in storage.items():
         if key in TOPOLOGY or not (shape := shape_of(value)):
             continue
@@ -134,15 +159,29 @@ def axes_of(
         if not isinstance(axis, int):
             continue
         rows = shape[axis]
+        if (known.get(key) or _owner_of(key, rows, rivals, [present, counts])) != owner:
+            continue
         # Nodes that were added have no edges here. Added edges would have moved the others' rows.
-        if rows == count or (key in known and of_nodes and rows > count):
-            # A `Data` with as many nodes as edges can tell their attributes apart only by name.
-            by_name = counts is not None and counts[0] == counts[1]
-            if not by_name or of_nodes != ("edge" in key or key == "e_id"):
-                axes[key] = axis % len(shape)
-        elif key in known or key == ("x" if of_nodes else "edge_attr"):
-            raise wrong_length(key, owner, rows, count)
+        may_be_longer = isinstance(owner, str) and (key in known or rows == present[owner])
+        if rows < counts[owner] or (rows > counts[owner] and not may_be_longer):
+            raise wrong_length(key, owner, rows, counts[owner])
+        axes[key] = axis % len(shape)
     return axes
+
+
+def _owner_of(
+    key: str, rows: int, rivals: Sequence[Owner], counts: Sequence[Mapping[Owner, int]]
+) -> Owner | None:
+    for owner in rivals:
+        if key == ("x" if isinstance(owner, str) else "edge_attr"):
+            return owner
+    for count in counts:
+        if len(fitting := [owner for owner in rivals if count[owner] == rows]) == 1:
+            return fitting[0]
+        # A `Data` with as many nodes as edges can tell their attributes apart only by name.
+        if fitting:
+            return EDGE if "edge" in key or key == "e_id" else NODE
+    return None
 
 
 def _are_equal(one: Source, other: Source, flipped: bool = False) -> bool:
@@ -204,11 +243,10 @@ def read(data: Any) -> GraphSpec:
         nodes.count = storages[name].num_nodes if nodes.count is None else nodes.count
     sizes: dict[Any, int] = {name: of.count or 0 for name, of in spec.nodes.items()}
     sizes |= {name: of.edge_index.shape[-1] for name, of in spec.relations.items()}
-    counts = None if spec.typed else (sizes[NODE], sizes[EDGE])
     kept: set[tuple[int, str]] = set()
     for owner, storage in storages.items():
         target = spec.nodes[owner] if isinstance(owner, str) else spec.relations[owner]
-        axes = axes_of(storage, owner, sizes[owner], counts)
+        axes = axes_of(storage, owner, spec.typed, sizes, sizes, {})
         values = {key: storage[key] for key, axis in axes.items() if axis == 0}
         for key in () if isinstance(owner, str) else own_matrices(storage):
             values[value_column(key)] = values_of(storage[key])
