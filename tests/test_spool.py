@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import pickle
 import re
 import shutil
 import subprocess
@@ -340,3 +341,16 @@ def test_doctor_measures_and_advises(tmp_path):
     assert os.listdir(tmp_path) == []
     slow_volume = {**facts, "reads_per_s": 3000, "direct": True, "backend": "pread"}
     assert re.search(r"2\.67 s.*sweep and pack.*io_uring is refused", " ".join(advise(slow_volume)))
+
+
+@pytest.mark.parametrize("topology_only", [False, True])
+def test_a_spool_that_is_opened_again_must_be_the_same(stores, tmp_path, topology_only):
+    for seed, name in enumerate("ab"):
+        loader_of(stores["plain"], seed=seed).spool(tmp_path / name, topology_only=topology_only)
+    spool = graphspool.Spool(tmp_path / "a")
+    first, pickled = spool[0].n_id.tolist(), pickle.dumps(spool)
+    assert pickle.loads(pickled)[0].n_id.tolist() == first
+    shutil.rmtree(tmp_path / "a")
+    (tmp_path / "b").rename(tmp_path / "a")
+    with pytest.raises(graphspool.Error, match="replaced since it was opened"):
+        pickle.loads(pickled)[0]

@@ -147,10 +147,16 @@ class Spool(Passes):
         except (LookupError, TypeError, ValueError) as error:
             raise damaged(self._path, f"a record does not fit the layout ({error!r})") from None
 
+    def _same_spool(self) -> _core.Spool:
+        """After a fork or a pickle it is opened again by its path, where another may be by now."""
+        spool = _core.Spool(self._settings.engine(), self._path)
+        if SpoolSummary.of(spool).id != self._summary.id:
+            raise DamagedError(f"{self._path}: replaced since it was opened. Open it again.")
+        return spool
+
     def _open(self) -> _core.Loader:
         if self._graph is None or (needed := self._layout.store) is None:
-            spool = _core.Spool(self._settings.engine(), self._path)
-            return _core.Loader.replaying(spool, self._tier_bytes)
+            return _core.Loader.replaying(self._same_spool(), self._tier_bytes)
         store, keys = inner_graph(self._graph).store, {of.key for of in needed.lookups}
         lookups = [
             Lookup(
@@ -160,7 +166,11 @@ class Spool(Passes):
         ]
         fields = [lookup.for_engine() for lookup in lookups]
         hints = self._hints.for_engine(self._tier_bytes)
-        return _core.Loader.refilling(store.core, self._path, fields, hints)
+        try:
+            return _core.Loader.refilling(store.core, self._path, fields, hints)
+        finally:
+            # The engine opens the path itself, and another spool may also be why it failed.
+            self._same_spool()
 
     def _free(self, key: str, keys: set[str]) -> str:
         """Spools of the first release may look a column up under the name of a batch's field."""
