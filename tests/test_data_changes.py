@@ -5,7 +5,7 @@ import torch
 from torch_geometric.data import Data
 
 import graphspool
-from graphspool.pyg import NeighborLoader
+from graphspool.pyg import LinkNeighborLoader, NeighborLoader
 
 
 def chain(nodes=10, steps=(1, 3)):
@@ -43,3 +43,39 @@ def test_a_new_attribute_of_other_edges_is_refused(typed, steps):
     store.edge_index, store.edge_norm = chain(steps=steps).edge_index, torch.ones(10 * len(steps))
     with pytest.raises(graphspool.Error, match=r"edge_norm .* 20 edges.*new loader"):
         loader([8])
+
+
+#: So many ids are too large to be read whole for each batch.
+MANY = 33_000
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+@pytest.mark.parametrize("inference", [False, True])
+def test_large_seeds_and_their_times_are_followed(device, inference):
+    data = chain()
+    data.time = torch.zeros(10).long()
+    with torch.inference_mode(inference):
+        seeds, times = torch.arange(MANY) % 10, torch.arange(MANY)
+        loader = NeighborLoader(
+            data, [], seeds, times, time_attr="time", batch_size=2, device=device
+        )
+        batches, writable = iter(loader), (lambda of: of) if inference else torch.Tensor.numpy
+        assert next(batches).n_id.tolist() == [0, 1]
+        writable(seeds)[3] = 7
+        assert next(batches).n_id.tolist() == [2, 7]
+        writable(times)[4] = 99
+        assert next(batches).seed_time.tolist() == [99, 5]
+        assert loader.state_dict()["step"] == 3
+        writable(seeds)[20] = 5
+        assert loader([20]).n_id.tolist() == [5]
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+@pytest.mark.parametrize("negatives", [None, "binary"])
+def test_large_labels_are_followed(device, negatives):
+    labels, pairs = torch.ones(MANY).long(), torch.zeros(2, MANY).long()
+    options = {"neg_sampling": negatives, "batch_size": 2, "device": device}
+    batches = iter(LinkNeighborLoader(chain(), [], pairs, labels, **options))
+    next(batches)
+    labels.numpy()[2:4] = 5, 6
+    assert next(batches).edge_label.tolist() == [5, 6] + [0, 0] * bool(negatives)

@@ -3,7 +3,7 @@
 from .array import Array, file_behind, read_rows
 from .cutting import cut, shape_of, stays_a_tensor
 from .indexing import Rows, bytes_of
-from .live import LiveArray, Watch, dtype_of, plain
+from .live import SMALL_BYTES, LiveArray, Watch, dtype_of, plain
 from .mappings import file_of, is_mapped_for_writing
 from .matrices import (
     KEYS,
@@ -18,6 +18,7 @@ from .npy import FileArray, describe, is_plain
 
 __all__ = [
     "KEYS",
+    "SMALL_BYTES",
     "Array",
     "FileArray",
     "LiveArray",

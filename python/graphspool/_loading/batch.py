@@ -162,13 +162,17 @@ def _finish_links(fields: Fields, time: Any, shift: bool, negatives: str | None)
     if negatives == "binary":
         count = fields["edge_label_index"].shape[1]
         labels = fields.get("edge_label", np.ones(len(fields["input_id"]), np.float32))
-        if shift:
-            labels = _plus_one(labels)
-        fields["edge_label"] = np.zeros((count, *labels.shape[1:]), labels.dtype)
-        fields["edge_label"][: len(labels)] = labels
+        fields["edge_label"] = with_negatives(labels, count, shift)
         time = None if time is None else np.resize(time, count)
     if time is not None:
         fields["seed_time" if negatives == "triplet" else "edge_label_time"] = time
+
+
+def with_negatives(labels: Any, count: int, shift: bool) -> Any:
+    """The labels of `count` links, of which those after the seeds are negatives."""
+    padded = np.zeros((count, *labels.shape[1:]), labels.dtype)
+    padded[: len(labels)] = _plus_one(labels) if shift else labels
+    return padded
 
 
 def _plus_one(labels: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._arrays import LiveArray, Watch, dtype_of
+from .._arrays import SMALL_BYTES, LiveArray, Watch, dtype_of
 from .._base import (
     MAX_SPOOL_EXTENTS,
     InputError,
@@ -27,11 +27,12 @@ from .._base import (
 from .._engine import ArrayEntry, NeededStore, PerProcess, StoredLookup
 from .._graph import Cutter, Graph, InnerGraph, inner_graph
 from .._importers import as_graph
-from .batch import Batch, Pending, Raw, fields_of
+from .batch import Batch, Pending, Raw, fields_of, with_negatives
 from .explain import explain
 from .identity import Identity, of_request
 from .options import Sampling, check_samplers
 from .passes import Custom, Pass, Passes, Position, sender_of
+from .probes import StaleError, probe_all, probe_seeds
 from .ranks import Sharding
 from .request import Hints, Lookup, Request
 from .seeds import Seeds, link_seeds, node_seeds, positions_of
@@ -39,6 +40,8 @@ from .snapshots import frozen
 
 #: Batches that are asked for by position are numbered from here, apart from those of epochs.
 CALLED_FROM = 1 << 62
+#: How often one batch is sampled, while another thread writes to what it is sampled from.
+_MOST_TRIES = 8
 
 
 def _id_tensors(nodes: Any) -> dict[str | None, Any]:
@@ -57,6 +60,10 @@ def _take(
 ) -> np.ndarray:
     taken["rows"] += len(ids)
     return array.take(ids, copier)
+
+
+def _take_with_negatives(take: Cutter, count: int, shift: bool, ids: np.ndarray) -> Any:
+    return with_negatives(take(ids), count, shift)
 
 
 class Loader(Passes):
@@ -163,6 +170,10 @@ class Loader(Passes):
         self._opened: PerProcess[_core.Loader] = PerProcess()
         self._takers: PerProcess[list[tuple[str, str, Cutter]]] = PerProcess()
         self._taken: Counter[str] = Counter()
+        places: dict[Any, int] = {seeds.of: at for at, seeds in enumerate(self._sets)}
+        for name, ids in self._seed_ids.items():
+            if (live := LiveArray.of(ids, "the seeds")).nbytes > SMALL_BYTES:
+                self._request.probes.append(partial(probe_seeds, live, f"s{places.get(name, 0)}"))
 
     def _follow(self, between_passes: bool = False, by_content: bool = False) -> None:
         """Make the request again if the user has changed what it was made from."""
@@ -199,7 +210,7 @@ class Loader(Passes):
 
     def _run(self, which: Pass, count: int, at: Position | None = None) -> Iterator[Any]:
         """What was prepared ahead of a change is dropped, and the pass goes on from its step."""
-        seeds, step = self._request.count, which.first_step
+        seeds, step, tries = self._request.count, which.first_step, 0
         while count:
             request = self._request
             if request.count != seeds:
@@ -208,29 +219,53 @@ class Loader(Passes):
                     "between epochs."
                 )
             batches: Any = super()._run(replace(which, first_step=step), count, at)
-            with closing(batches):
-                while count and self._request is request:
-                    yield next(batches)
-                    count, step = count - 1, step + 1
-                    if count:
-                        self._follow()
+            try:
+                with closing(batches):
+                    while count and self._request is request:
+                        yield next(batches)
+                        count, step, tries = count - 1, step + 1, 0
+                        if count:
+                            self._follow()
+            except StaleError as stale:
+                if (tries := tries + 1) == _MOST_TRIES:
+                    raise InputError(
+                        f"{stale}: changed each time that a batch was sampled. Write to it only "
+                        "between batches."
+                    ) from None
+                self._catch_up(stale)
+
+    def _catch_up(self, stale: StaleError) -> None:
+        self._follow(by_content=True)
 
     def _assemble(self, raw: list[Raw]) -> Batch:
-        batch, request = super()._assemble(raw), self._request
-        if not (request.taken or request.cuts):
+        batch, layout = super()._assemble(raw), self._layout
+        takers, probes = self._takers.get(self._find_takers), self._request.probes
+        if not (takers or probes):
             return batch
         ids = {key: data for key, _, _, data in raw}
-        for key, rows, take in self._takers.get(self._find_takers):
+        for key, rows, take in takers:
             group, field = key.split("/", 1)
-            chosen = ids[rows].view(np.int64)
+            chosen, fields = ids[rows].view(np.int64), fields_of(batch, layout.owner_of(group))
+            if field == "edge_label" and group[0] == "s" and layout.negatives:
+                shift = layout.seeds[int(group[1:])].shift_labels
+                take = partial(_take_with_negatives, take, len(fields[field]), shift)
             # A sender assembles a batch ahead, on a thread that must not read the user's memory.
-            value = take(chosen) if self._sender is None else Pending(partial(take, chosen))
-            fields_of(batch, self._layout.owner_of(group))[field] = value
+            fields[field] = take(chosen) if self._sender is None else Pending(partial(take, chosen))
+        if probes:
+            # They wait for the consumer as rows do, behind a field that every batch has.
+            fields = fields_of(batch, layout.seeds[0].of)
+            own = fields["input_id"]
+            probed = partial(
+                probe_all, probes, ids, own.take if isinstance(own, Pending) else lambda: own
+            )
+            fields["input_id"] = probed() if self._sender is None else Pending(probed)
         return batch
 
     def _find_takers(self) -> list[tuple[str, str, Cutter]]:
         """For each field that Python fills: its key, that of its ids, and what gives its rows."""
         engine, request = self._graph.store.engine, self._request
+        if not request.taken:
+            return request.cuts
         copier = _core.Copier(engine.threads, engine.memory_bytes)
         sources: list[tuple[Lookup, Any]] = [(of, of.column.source) for of in request.taken]
         taken = [
@@ -293,7 +328,7 @@ class Loader(Passes):
         chosen = self._positions(positions)
         self._calls += 1
         order = ([CALLED_FROM + self._calls], (chosen, np.array([len(chosen)])))
-        return next(super()._run(self._pass(0, order), 1))
+        return next(self._run(self._pass(0, order), 1))
 
     def explain(self) -> str:
         """The plan, the split of the budget, and the predicted time for an epoch.

@@ -5,12 +5,13 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .. import _core
-from .._arrays import LiveArray, Watch, dtype_of
+from .._arrays import SMALL_BYTES, LiveArray, Watch, dtype_of
 from .._base import (
     TARGET_FIELDS,
     TRIPLET_FIELDS,
@@ -42,6 +43,7 @@ from .._graph import (
     sharing_rows,
 )
 from .options import Negatives, Sampling, chosen_columns, fanouts_of
+from .probes import Probe, probe_copy
 from .seeds import Seeds, check_same_rows, given, per_seed
 
 
@@ -103,6 +105,8 @@ class Request:
         #: The user's arrays that the engine has copies of, and whether a pass under way follows
         #: each.
         self.watches: list[tuple[Watch, bool]] = []
+        #: For the arrays that are too large for a watch to read before every batch.
+        self.probes: list[Probe] = []
         self._times: list[InnerColumn] = []
         self.negatives = (
             None if options.neg_sampling is None else Negatives.of(options.neg_sampling)
@@ -159,6 +163,10 @@ class Request:
     def _watch(self, column: InnerColumn | None, within_pass: bool = True) -> None:
         if column is not None and isinstance(column.source, LiveArray):
             self.watches.append((Watch(column.source), within_pass))
+
+    def _probe(self, column: InnerColumn, ids: str) -> None:
+        if isinstance(column.source, LiveArray) and column.nbytes > SMALL_BYTES:
+            self.probes.append(partial(probe_copy, column, ids))
 
     def _table(self, column: InnerColumn | None) -> int | None:
         if column is not None:
@@ -288,6 +296,8 @@ class Request:
             when = time is not None and {
                 "by_row" if by_row else "by_position": self._number(time, "time")
             }
+            if when and shown:
+                self._probe(time, f"s{at}/rows" if by_row else f"s{at}/input_id")
             kind: dict[str, Any]
             if isinstance(seeds.of, str):
                 kind = {"nodes": graph.number(seeds.of)}
@@ -341,10 +351,10 @@ class Request:
             return False
         if self.negatives and self.negatives.mode == "triplet":
             raise InputError("triplet negatives have no labels. Leave edge_label out.")
-        rows = f"s{at}/rows" if by_row else f"s{at}/input_id"
         space = self.graph.space(seeds.of) if by_row else None
-        self.lookups.append(Lookup(f"s{at}/edge_label", rows, space, labels))
-        self._watch(labels)
+        self._look_up(f"s{at}", "edge_label", "rows" if by_row else "input_id", space, labels)
+        # Each batch takes its labels as they are. Only their shift depends on all of them.
+        self._watch(labels, within_pass=False)
         if not self.negatives:
             return False
         # A column's minimum is taken over all its rows, so that every split is shifted alike.
@@ -382,7 +392,9 @@ class Request:
                 elif field not in own:
                     self._look_up(group, field, ids, space, graph.column(name, owner))
 
-    def _look_up(self, group: str, field: str, ids: str, space: Space, column: InnerColumn) -> None:
+    def _look_up(
+        self, group: str, field: str, ids: str, space: Space | None, column: InnerColumn
+    ) -> None:
         self.lookups.append(Lookup(f"{group}/{field}", f"{group}/{ids}", space, column))
         if isinstance(column.source, LiveArray):
             self.taken.append(self.lookups[-1])

@@ -1,0 +1,42 @@
+"""Checks of what one batch was sampled from, against the user's arrays as they are now.
+
+A write through numpy leaves no stamp, and a large array takes too long to read for every batch.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from .._arrays import LiveArray, bytes_of, read_rows
+from .._base import to_numbers
+from .._graph import InnerColumn
+
+#: The bytes of the engine's arrays of a batch, by their keys.
+Arrays = Mapping[str, np.ndarray]
+#: Raises `StaleError` if the batch was sampled from values that have changed since.
+Probe = Callable[[Arrays], None]
+
+
+class StaleError(Exception):
+    """Its message says what has changed. The loader catches it, and samples the batch again."""
+
+
+def probe_all(probes: Iterable[Probe], arrays: Arrays, result: Callable[[], object]) -> object:
+    for probe in probes:
+        probe(arrays)
+    return result()
+
+
+def probe_seeds(seeds: LiveArray, group: str, arrays: Arrays) -> None:
+    present = to_numbers(seeds.read(arrays[f"{group}/input_id"].view(np.int64)))
+    if (present.reshape(-1) != arrays[f"{group}/rows"].view(np.int64)).any():
+        raise StaleError("the seeds")
+
+
+def probe_copy(column: InnerColumn, key: str, arrays: Arrays) -> None:
+    """Compare the engine's copy of `column`, at the ids that `key` names."""
+    ids = arrays[key].view(np.int64)
+    present = column[ids]
+    copied = read_rows(column.table(), ids, np.empty_like(present))
+    if not np.array_equal(bytes_of(present), bytes_of(copied)):
+        raise StaleError(column.label)
