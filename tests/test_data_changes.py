@@ -79,3 +79,29 @@ def test_large_labels_are_followed(device, negatives):
     next(batches)
     labels.numpy()[2:4] = 5, 6
     assert next(batches).edge_label.tolist() == [5, 6] + [0, 0] * bool(negatives)
+
+
+@pytest.mark.parametrize("nodes", [10, MANY])
+def test_times_and_weights_of_sorted_edges_are_followed(nodes):
+    data = chain(nodes)
+    data.when, data.weight = torch.zeros(2 * nodes).long(), torch.tensor([1.0, 0.0]).repeat(nodes)
+    times = {"time_attr": "when", "input_time": torch.zeros(nodes).long()}
+    timed = iter(NeighborLoader(data, [-1], is_sorted=True, **times))
+    weighted = iter(NeighborLoader(data, [1], is_sorted=True, weight_attr="weight"))
+    assert sorted(next(timed).e_id.tolist()) == [0, 1] and next(weighted).e_id.tolist() == [0]
+    data.when.numpy()[2], data.weight.numpy()[2:4] = 1, (0, 1)
+    assert next(timed).e_id.tolist() == next(weighted).e_id.tolist() == [3]
+
+
+@pytest.mark.parametrize("shape", ["directional", "bidirectional", "induced"])
+@pytest.mark.parametrize("typed", [False, True])
+def test_sources_of_sorted_edges_are_followed(typed, shape):
+    data = chain().to_heterogeneous() if typed else chain()
+    edges, seeds = data.edge_stores[0], "0" if typed else None
+    loader = NeighborLoader(data, [-1], seeds, subgraph_type=shape, is_sorted=True)
+    nodes = (sorted(batch.node_stores[0].n_id.tolist()) for batch in loader)
+    assert next(nodes) == [0, 1, 3]
+    edges.edge_index.numpy()[0, 2] = 7
+    assert next(nodes) == [1, 4, 7]
+    edges.edge_index = edges.edge_index.flip(1)
+    assert next(nodes) == [2, 3, 5]

@@ -54,6 +54,10 @@ class InnerGraph:
         """The graph for a new loader."""
         return self
 
+    def storage(self, owner: Owner) -> Mapping[str, Any]:
+        """The user's own attributes, as they are now. A store has none."""
+        return {}
+
     def cutters(self, owner: Owner) -> Mapping[str, Cutter]:
         """Attributes whose rows are no numpy arrays, such as lists and tensors with a graph."""
         return {}

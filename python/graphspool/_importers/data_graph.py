@@ -125,6 +125,9 @@ class DataGraph(InnerGraph):
             described.append((name, axis, type(source), _form(value)))
         return columns, others, described
 
+    def storage(self, owner: Owner) -> Any:
+        return self._owners[owner]
+
     def columns(self, owner: Owner) -> dict[str, Source]:
         return self._columns[owner]
 

@@ -15,6 +15,7 @@ from .._arrays import SMALL_BYTES, LiveArray, Watch, dtype_of
 from .._base import (
     MAX_SPOOL_EXTENTS,
     InputError,
+    Owner,
     PathLike,
     Size,
     absolute,
@@ -32,7 +33,7 @@ from .explain import explain
 from .identity import Identity, of_request
 from .options import Sampling, check_samplers
 from .passes import Custom, Pass, Passes, Position, sender_of
-from .probes import StaleError, probe_all, probe_seeds
+from .probes import StaleEdgesError, StaleError, probe_all, probe_seeds
 from .ranks import Sharding
 from .request import Hints, Lookup, Request
 from .seeds import Seeds, link_seeds, node_seeds, positions_of
@@ -98,6 +99,8 @@ class Loader(Passes):
 
     #: The first release's pickles lack it.
     _seed_ids: Mapping[str | None, Any] = {}
+    #: The relations whose edges are followed within an epoch. See `Request`.
+    _shared_edges: Mapping[Owner, Any] = {}
 
     def __init__(
         self,
@@ -164,7 +167,7 @@ class Loader(Passes):
 
     def _bind(self) -> None:
         bound_to = self._graph.refresh()
-        self._request = Request(self._graph, self._sets, self._options)
+        self._request = Request(self._graph, self._sets, self._options, self._shared_edges)
         self._layout, self._bound_to = self._request.layout, bound_to
         self._identified: Identity | None = None
         self._opened: PerProcess[_core.Loader] = PerProcess()
@@ -235,6 +238,15 @@ class Loader(Passes):
                 self._catch_up(stale)
 
     def _catch_up(self, stale: StaleError) -> None:
+        if isinstance(stale, StaleEdgesError):
+            graph, present = self._graph, self._graph.present()
+            owners: list[Owner] = [*graph.node_types, *graph.relations]
+            if not all(present.has(of) and present.count(of) == graph.count(of) for of in owners):
+                raise InputError(
+                    "edge_index was written to, and the nodes or edges have changed in number. "
+                    "Make a new loader."
+                ) from None
+            self.graph = Graph(present)
         self._follow(by_content=True)
 
     def _assemble(self, raw: list[Raw]) -> Batch:

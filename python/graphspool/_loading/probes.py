@@ -21,6 +21,10 @@ class StaleError(Exception):
     """Its message says what has changed. The loader catches it, and samples the batch again."""
 
 
+class StaleEdgesError(StaleError):
+    """The graph's own copy of the edges is out of date."""
+
+
 def probe_all(probes: Iterable[Probe], arrays: Arrays, result: Callable[[], object]) -> object:
     for probe in probes:
         probe(arrays)
@@ -40,3 +44,15 @@ def probe_copy(column: InnerColumn, key: str, arrays: Arrays) -> None:
     copied = read_rows(column.table(), ids, np.empty_like(present))
     if not np.array_equal(bytes_of(present), bytes_of(copied)):
         raise StaleError(column.label)
+
+
+def probe_sources(sources: LiveArray, keys: tuple[str, str], rows: int, arrays: Arrays) -> None:
+    """`keys` are the groups of a relation and of its sources.
+
+    A source may be in the first `rows` rows of `edge_index`: both, where edges are turned round.
+    """
+    edges, nodes = keys
+    local = arrays[f"{edges}/edge_index"].view(np.int64).reshape(2, -1)[:rows]
+    present = to_numbers(sources.read(arrays[f"{edges}/e_id"].view(np.int64)))
+    if not (arrays[f"{nodes}/n_id"].view(np.int64)[local] == present).any(0).all():
+        raise StaleEdgesError("edge_index")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._arrays import SMALL_BYTES, LiveArray, Watch, dtype_of
+from .._arrays import SMALL_BYTES, LiveArray, Watch, dtype_of, plain, shape_of
 from .._base import (
     TARGET_FIELDS,
     TRIPLET_FIELDS,
@@ -43,7 +43,7 @@ from .._graph import (
     sharing_rows,
 )
 from .options import Negatives, Sampling, chosen_columns, fanouts_of
-from .probes import Probe, probe_copy
+from .probes import Probe, probe_copy, probe_sources
 from .seeds import Seeds, check_same_rows, given, per_seed
 
 
@@ -82,10 +82,14 @@ class Hints:
 
 
 class Request:
-    def __init__(self, graph: InnerGraph, sets: list[Seeds], options: Sampling) -> None:
+    def __init__(
+        self, graph: InnerGraph, sets: list[Seeds], options: Sampling, shared: Mapping[Owner, Any]
+    ) -> None:
+        """`shared` has the relations that PyG samples without a copy, with any `edge_index`."""
         if not sets or len({seeds.of for seeds in sets}) < len(sets):
             raise InputError("the seeds must name at least one type, and each only once.")
         self.graph, self.sets, self.options = graph, sets, options
+        self._shared = shared
         self.is_links = not isinstance(sets[0].of, str)
         options.check(self.is_links)
         counts = {seeds.of: seeds.count for seeds in sets}
@@ -124,6 +128,7 @@ class Request:
             tuple(self._seed_layouts),
         )
         self._add_columns()
+        self._probe_shared()
         self._check_limits()
 
     def _check_limits(self) -> None:
@@ -168,6 +173,24 @@ class Request:
         if isinstance(column.source, LiveArray) and column.nbytes > SMALL_BYTES:
             self.probes.append(partial(probe_copy, column, ids))
 
+    def _probe_shared(self) -> None:
+        graph, relations = self.graph, self.description["relations"]
+        # Their edges are mixed with another relation's.
+        mixed = {of for at in self._without_e_id for of in (at, relations[at]["mirror"])}
+        for relation, edge_index in self._shared.items():
+            if (at := graph.number(relation)) in mixed:
+                continue
+            for table in (relations[at]["time"], relations[at]["weight"]):
+                if table is not None:
+                    self._probe(self.tables[table], f"e{at}/e_id")
+            # PyG keeps the tensor that it was given, so it sees none that has taken its place.
+            is_kept = edge_index is graph.storage(relation).get("edge_index")
+            if is_kept and shape_of(edge_index) == (2, graph.count(relation)):
+                sources = LiveArray.of(plain(edge_index)[0], "edge_index")
+                keys = (f"e{at}", f"n{graph.number(relation[0])}")
+                rows = 2 if relations[at]["mirror"] == at else 1
+                self.probes.append(partial(probe_sources, sources, keys, rows))
+
     def _table(self, column: InnerColumn | None) -> int | None:
         if column is not None:
             self.tables.append(column)
@@ -195,10 +218,14 @@ class Request:
         if name is not None and not any(has):
             known = dict.fromkeys(own for owner in owners for own in self.graph.columns(owner))
             raise unknown(f"column for {what}s", name, known)
-        # PyG never looks at an edge's time or weight again. Learned ones change at every step,
-        # and their index is too slow to make for every batch.
+        # PyG never looks again at the time or weight of an edge that it has sorted. Learned ones
+        # change at every step, and their index is too slow to make for every batch.
         return [
-            self._number(self.graph.column(str(name), owner), what, isinstance(owner, str))
+            self._number(
+                self.graph.column(str(name), owner),
+                what,
+                isinstance(owner, str) or owner in self._shared,
+            )
             if found
             else None
             for owner, found in zip(owners, has, strict=True)

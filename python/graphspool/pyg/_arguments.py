@@ -11,7 +11,7 @@ from .._base import InputError, flag, warn, wrong_form
 from .._graph import Graph
 from .._loading import Negatives
 
-#: They tune worker processes, or save PyG a sort. Neither exists here.
+#: They tune worker processes, or save PyG a sort. The engine has no use for either.
 WITHOUT_MEANING = (
     "num_workers",
     "persistent_workers",

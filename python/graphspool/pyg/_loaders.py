@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
-from .._base import InputError, PathLike, Size, flag, unknown, wrong_form
-from .._graph import inner_graph
+from .._arrays import matrices_of
+from .._base import InputError, Owner, PathLike, Size, flag, unknown, wrong_form
+from .._graph import InnerGraph, inner_graph
 from .._importers import DataGraph, as_graph
 from .._loading import (
     Batch,
@@ -25,6 +26,18 @@ from ._error_types import as_pygs_types
 from ._remote import Remote, is_remote
 
 Transform = Callable[[Any], Any] | None
+
+
+def _shared_edges(graph: InnerGraph, is_sorted: bool) -> dict[Owner, Any]:
+    """PyG copies edges only to sort them, and a sparse matrix is sorted already."""
+    shared: dict[Owner, Any] = {}
+    for relation in graph.relations:
+        storage = graph.storage(relation)
+        if is_sorted and torch.is_tensor(storage.get("edge_index")):
+            shared[relation] = storage["edge_index"]
+        elif matrices_of(storage):
+            shared[relation] = None
+    return shared
 
 
 class _Adapter:
@@ -76,6 +89,7 @@ class _Sampling(_Adapter, Loader):
             arguments["columns"] = []
         else:
             graph = as_graph(data)
+            self._shared_edges = _shared_edges(inner_graph(graph), bool(arguments.get("is_sorted")))
         self._take_arguments(arguments, transform)
         input_id = arguments.pop("input_id", None)
         super().__init__(graph, without_edgeless(data, graph, fanouts), nodes=seeds, **arguments)
