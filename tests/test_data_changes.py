@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 import graphspool
 from graphspool.pyg import LinkNeighborLoader, NeighborLoader
@@ -105,3 +105,20 @@ def test_sources_of_sorted_edges_are_followed(typed, shape):
     assert next(nodes) == [1, 4, 7]
     edges.edge_index = edges.edge_index.flip(1)
     assert next(nodes) == [2, 3, 5]
+
+
+def test_the_stores_of_a_hetero_data_are_looked_up_for_each_batch():
+    data, edges = HeteroData(), chain().edge_index
+    data["a"].x, data["b"].x = torch.arange(10), torch.arange(10)
+    data["b", "to", "a"].update({"edge_index": edges, "cost": torch.arange(20)})
+    batches = iter(NeighborLoader(data, [-1], "a"))
+    next(batches)
+    del data["a"], data["b"], data["b", "to", "a"]
+    data["a"].x, data["new"].x = -torch.arange(10), torch.ones(4, 2)
+    data["b", "to", "a"].update({"edge_index": edges, "cost": -torch.arange(20)})
+    data["new", "to", "a"].update({"edge_index": edges % 4, "cost": torch.arange(20)})
+    batch = next(batches)
+    assert batch["a"].x.tolist() == [-1] and "x" not in batch["b"]
+    assert sorted(batch["b", "a"].cost.tolist()) == [-3, -2]
+    assert batch["new"].x.shape == (0, 2) and batch["new", "a"].edge_index.shape == (2, 0)
+    assert len(batch["new", "a"].cost) == 0

@@ -1,6 +1,7 @@
 """A PyG object as a graph: its topology in a temporary store, its columns where they are."""
 
 import dataclasses
+import operator
 import os
 import weakref
 from collections.abc import Callable
@@ -72,6 +73,10 @@ class DataGraph(InnerGraph):
         return DataGraph(self.data, self._settings)
 
     def refresh(self, thoroughly: bool = False) -> object:
+        if self.typed:
+            storages = pyg_data.present_storages(self.data, self._owners)
+            if any(map(operator.is_not, storages.values(), self._owners.values())):
+                self._owners, self._forms, self._described = storages, None, None
         items = [
             (o, key, value) for o, of in self._owners.items() for key, value in of.to_dict().items()
         ]

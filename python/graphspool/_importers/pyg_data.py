@@ -46,6 +46,15 @@ def owners(data: Any) -> dict[str | RelationName, Any]:
     )
 
 
+def present_storages(data: Any, storages: Mapping[Owner, Any]) -> dict[Owner, Any]:
+    """What a `HeteroData` has now in place of each. One that is gone has no attributes."""
+    found = dict([*data.node_items(), *data.edge_items()])
+    return {
+        owner: found[owner] if owner in found else type(old)() if len(old) else old
+        for owner, old in storages.items()
+    }
+
+
 def has_edges(storage: Any) -> bool:
     return any(key in storage for key in TOPOLOGY[:3])
 

@@ -4,10 +4,12 @@ import copy
 from typing import Any
 
 import numpy as np
+import torch
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.loader.utils import filter_edge_store_, filter_node_store_
 
-from .._arrays import cut, matrices_of, matrix_like, shape_of, value_column
-from .._base import TARGET_FIELDS, TRIPLET_FIELDS, Owner, RelationName, to_numpy
+from .._arrays import KEYS, cut, matrices_of, matrix_like, shape_of, value_column
+from .._base import TARGET_FIELDS, TRIPLET_FIELDS, InputError, Owner, RelationName, to_numpy
 from .._importers import DataGraph
 from .._loading import Batch, Fields
 from .._torch.tensors import to_tensor
@@ -61,6 +63,8 @@ def to_data(batch: Batch) -> Any:
 def to_data_like(batch: Batch, graph: DataGraph) -> Any:
     """As `to_data`, keeping the class of the user's object and its other attributes."""
     out, groups = copy.copy(graph.data), _groups(batch)
+    if batch.typed:
+        _empty_added_types(out, graph)
     stores = {owner: _storage(out, owner, batch.typed) for owner in groups}
     for owner, fields in groups.items():
         store = stores[owner]
@@ -81,6 +85,21 @@ def to_data_like(batch: Batch, graph: DataGraph) -> Any:
     for owner, fields in groups.items():
         _attributes(stores[owner]).update(fields)
     return out
+
+
+def _empty_added_types(out: Any, graph: DataGraph) -> None:
+    """Nothing is sampled of a node type or a relation that came after the loader."""
+    for name, store in out.node_items():
+        if not graph.has_node_type(name):
+            filter_node_store_(graph.data[name], store, torch.arange(0))
+    for name, store in out.edge_items():
+        if name not in graph.matrices and any(key in store for key in ("edge_index", *KEYS)):
+            none = torch.arange(0)
+            for key in matrices_of(store):
+                raise InputError(
+                    f"{key} of {name!r} was added after the loader was made. Make a new loader."
+                )
+            filter_edge_store_(graph.data[name], store, none, none, none)
 
 
 def _keep_form(
