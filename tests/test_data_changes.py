@@ -1,5 +1,7 @@
 """Changes to a loader's `Data` and arguments that its next batch must show, as PyG's does."""
 
+import pickle
+
 import pytest
 import torch
 from torch_geometric.data import Data, HeteroData
@@ -122,3 +124,17 @@ def test_the_stores_of_a_hetero_data_are_looked_up_for_each_batch():
     assert sorted(batch["b", "a"].cost.tolist()) == [-3, -2]
     assert batch["new"].x.shape == (0, 2) and batch["new", "a"].edge_index.shape == (2, 0)
     assert len(batch["new", "a"].cost) == 0
+
+
+def test_rows_come_from_the_data_that_is_assigned():
+    loader = NeighborLoader(chain(), [], batch_size=2)
+    batches, other = iter(loader), chain()
+    next(batches)
+    other.x, other.title = -other.x, "other"
+    loader.data = other
+    batch = next(batches)
+    assert batch.x.tolist() == [-2, -3] and batch.title == "other"
+    assert pickle.loads(pickle.dumps(loader))([4]).x.tolist() == [-4]
+    with pytest.raises(graphspool.Error, match="Make a new loader"):
+        loader.data = chain(steps=(2, 4))
+    assert loader.data is other

@@ -72,6 +72,17 @@ class DataGraph(InnerGraph):
             )
         return DataGraph(self.data, self._settings)
 
+    def with_data(self, data: Any) -> "DataGraph":
+        """This graph with the attributes of another object."""
+        if _content(pyg_data.read_topology(data)) != self._key[1]:
+            raise InputError(
+                "loader.data can become only an object with the loader's own nodes and edges. "
+                "Make a new loader for this one."
+            )
+        other = DataGraph(data, self._settings)
+        other.edge_splits = self.edge_splits
+        return other
+
     def refresh(self, thoroughly: bool = False) -> object:
         if self.typed:
             storages = pyg_data.present_storages(self.data, self._owners)

@@ -7,7 +7,7 @@ import torch
 
 from .._arrays import matrices_of
 from .._base import InputError, Owner, PathLike, Size, flag, unknown, wrong_form
-from .._graph import InnerGraph, inner_graph
+from .._graph import Graph, InnerGraph, inner_graph
 from .._importers import DataGraph, as_graph
 from .._loading import (
     Batch,
@@ -101,6 +101,24 @@ class _Sampling(_Adapter, Loader):
                 raise wrong_form("input_id", input_id, remedy)
             self._sets[0].from_mask = False
             self._bind()
+
+    @property
+    def data(self) -> Any:
+        """What the loader was given. Batches take their rows from an object that is assigned."""
+        return self.__dict__.get("data")
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        if hasattr(self, "graph") and data is not self.data:
+            if self._remote is not None or not isinstance(graph := self._graph, DataGraph):
+                raise InputError(
+                    "loader.data can be assigned only if it is a Data or HeteroData. Make a new "
+                    "loader."
+                )
+            self.graph = Graph(graph.with_data(data))
+            is_sorted = any(of is not None for of in self._shared_edges.values())
+            self._shared_edges = _shared_edges(self._graph, is_sorted)
+        self.__dict__["data"] = data
 
     def spool(self, path: PathLike, *args: Any, **kwargs: Any) -> None:
         if self._remote is not None:
