@@ -232,3 +232,21 @@ def test_zip_loader_says_what_to_use_for_ours():
     with pytest.raises(graphspool.Error, match=r"zip\(one, other\).*aligned=True"):
         graphspool.pyg.ZipLoader(loaders, batch_size=2)
     assert all(one.input_id == other.input_id for one, other in zip(*loaders, strict=True))
+
+
+def test_an_untyped_feature_is_the_edges_only_if_it_has_their_rows():
+    stores, _, _ = remote(False, "coo")
+    stores[0].put_tensor(-torch.arange(COUNTS[None]), None, "edge_count", None)
+    batch = NeighborLoader(stores, [-1])([3, 5])
+    assert torch.equal(batch.edge_count, -batch.n_id) and len(batch.edge_attr) == len(batch.e_id)
+
+
+@pytest.mark.parametrize("name", [None, "item"])
+def test_features_come_and_go_within_an_epoch(name):
+    stores, _, _ = remote(name is not None, "coo")
+    batches = iter(NeighborLoader(stores, [-1], name))
+    assert "x" in part(next(batches), name)
+    stores[0].put_tensor(-torch.arange(COUNTS[name]), name, "y", None)
+    stores[0].remove_tensor(name, "x", None)
+    nodes = part(next(batches), name)
+    assert torch.equal(nodes.y, -nodes.n_id) and "x" not in nodes

@@ -145,7 +145,7 @@ class _Sampling(_Adapter, Loader):
             return self._finish(to_data(batch))
         data = to_data_like(batch, graph)
         if self._remote is not None:
-            self._remote.fill(data)
+            self._remote.fill(data, graph)
         # The object's other attributes have not been through the engine.
         return self._finish(data if self._sender is None else data.to(self._sender.device()))
 

@@ -33,25 +33,44 @@ class Remote:
     def __init__(self, features: FeatureStore, edges: GraphStore) -> None:
         self._features, self._edges = features, edges
         types = [attr.edge_type for attr in edges.get_all_edge_attrs()]
-        attrs = [copy.copy(attr) for attr in features.get_all_tensor_attrs()]
-        for attr in attrs:
-            # A `Data`, as a feature store, leaves it unset.
-            attr.group_name = attr.group_name if attr.is_set("group_name") else None
-        self._typed = any(name is not None for name in types or [of.group_name for of in attrs])
+        attrs = self._listed()
+        self._typed = any(name is not None for name in types or [group for group, _ in attrs])
         #: The attributes of the feature store that batches carry, by node type and relation.
         self._attrs: dict[Owner, dict[str, Any]] = {}
-        for attr in attrs:
-            if self._typed:
-                owner = attr.group_name
-            else:
-                owner = EDGE if attr.attr_name.startswith("edge_") else NODE
-            if owner is not None:
-                self._attrs.setdefault(owner, {})[attr.attr_name] = attr
+        #: Whose each attribute of an untyped store is, and how many edges tell that.
+        self._owners: dict[str, Owner] = {}
+        self._edge_count = 0
+
+    def _listed(self) -> dict[tuple[Any, str], Any]:
+        """The store's attributes as they are now, by group and name."""
+        # A `Data`, as a feature store, leaves the group unset.
+        return {
+            (attr.group_name if attr.is_set("group_name") else None, attr.attr_name): attr
+            for attr in self._features.get_all_tensor_attrs()
+        }
+
+    def _sort(self, listed: dict[tuple[Any, str], Any]) -> None:
+        self._attrs = {}
+        for (group, name), attr in listed.items():
+            attr = copy.copy(attr)
+            attr.group_name = group
+            if not self._typed and name not in self._owners:
+                self._owners[name] = EDGE if self._is_of_edges(attr) else NODE
+            if (owner := group if self._typed else self._owners[name]) is not None:
+                self._attrs.setdefault(owner, {})[name] = attr
+
+    def _is_of_edges(self, attr: Any) -> bool:
+        if not attr.attr_name.startswith("edge_"):
+            return False
+        size = self._features.get_tensor_size(_at(attr, None))
+        return not size or size[0] == self._edge_count
 
     def topology(self, kind: type | None, arguments: dict[str, Any]) -> Any:
         """A `Data` or `HeteroData` with the edges, and the whole columns that sampling reads."""
         data = (kind or (HeteroData if self._typed else Data))()
         ends = self._ends()
+        self._edge_count = sum(of.shape[1] for of in ends.values())
+        self._sort(self._listed())
         for name, count in self._counts(ends).items():
             self._storage(data, name).num_nodes = count
         for relation, edge_index in ends.items():
@@ -105,6 +124,7 @@ class Remote:
             is_edges = is_weight or (name != "time" and len(values) == data.num_edges)
             if not self._typed and owner == NODE and is_edges:
                 self._attrs.setdefault(EDGE, {})[name] = self._attrs[NODE].pop(attr.attr_name)
+                self._owners[name] = EDGE
                 # A `Data` with as many nodes as edges tells their attributes apart by name.
                 owner, name = EDGE, f"edge_{name}"
             storage = self._storage(data, owner)
@@ -112,16 +132,21 @@ class Remote:
         return name
 
     def choose(self, graph: InnerGraph, columns: Any) -> None:
-        """Keep the attributes that `columns=` names."""
+        """Keep the attributes that `columns=` names, now and whenever the store has others."""
+        listed = self._listed()
+        self._sort(listed)
         owners: list[Owner] = [*graph.node_types, *graph.relations]
         available = {owner: list(self._attrs.get(owner, ())) for owner in owners}
         self._attrs = {
             owner: {name: self._attrs[owner][name] for name in names}
             for owner, names in chosen_columns(available, graph, columns).items()
         }
+        self._columns, self._names = columns, set(listed)
 
-    def fill(self, batch: Any) -> None:
+    def fill(self, batch: Any, graph: InnerGraph) -> None:
         """Add the batch's features. One request lets the store fetch them together."""
+        if self._listed().keys() != self._names:
+            self.choose(graph, self._columns)
         places, requests = [], []
         for owner, attrs in self._attrs.items():
             storage, key = self._storage(batch, owner), "n_id" if isinstance(owner, str) else "e_id"
