@@ -138,3 +138,12 @@ def test_rows_come_from_the_data_that_is_assigned():
     with pytest.raises(graphspool.Error, match="Make a new loader"):
         loader.data = chain(steps=(2, 4))
     assert loader.data is other
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_input_id_is_followed(device):
+    names = torch.arange(10) + 50
+    batches = iter(NeighborLoader(chain(), [], input_id=names, batch_size=2, device=device))
+    assert next(batches).input_id.tolist() == [50, 51]
+    names.numpy()[3] = 7
+    assert next(batches).input_id.tolist() == [52, 7]

@@ -1,21 +1,20 @@
 """PyG's arguments, mapped onto `Loader` and `Spool`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
-from .._arrays import matrices_of
+from .._arrays import cut, dtype_of, matrices_of
 from .._base import InputError, Owner, PathLike, Size, flag, unknown, wrong_form
-from .._graph import Graph, InnerGraph, inner_graph
+from .._graph import Cutter, Graph, InnerGraph, inner_graph
 from .._importers import DataGraph, as_graph
 from .._loading import (
     Batch,
     Loader,
-    Raw,
     Seeds,
     Spool,
-    fields_of,
     link_seeds,
     node_seeds,
     numbers_of,
@@ -76,6 +75,7 @@ class _Adapter:
 
 class _Sampling(_Adapter, Loader):
     _remote: Remote | None = None
+    _input_id: Any = None
 
     def _start(
         self, data: Any, fanouts: Any, seeds: Any, transform: Transform, arguments: dict[str, Any]
@@ -93,8 +93,9 @@ class _Sampling(_Adapter, Loader):
         self._take_arguments(arguments, transform)
         input_id = arguments.pop("input_id", None)
         super().__init__(graph, without_edgeless(data, graph, fanouts), nodes=seeds, **arguments)
-        self._input_id = None if input_id is None else numbers_of(input_id)
         if input_id is not None:
+            # An array stays the user's, since PyG reads it for every batch.
+            self._input_id = numbers_of(input_id) if dtype_of(input_id) is None else input_id
             count = self._request.count
             if self._input_id is None or len(self._sets) > 1 or len(self._input_id) != count:
                 remedy = f"Give one value for each seed, all of one type. There are {count} seeds"
@@ -133,12 +134,12 @@ class _Sampling(_Adapter, Loader):
         """The positions of the seeds, as in PyG."""
         return range(self._request.count)
 
-    def _assemble(self, raw: list[Raw]) -> Batch:
-        batch = super()._assemble(raw)
-        if self._input_id is not None:
-            fields = fields_of(batch, self._sets[0].of)
-            fields["input_id"] = self._input_id[fields["input_id"]]
-        return batch
+    def _find_takers(self) -> list[tuple[str, str, Cutter]]:
+        takers = super()._find_takers()
+        if self._input_id is None:
+            return takers
+        take = partial(cut, self._input_id, axis=0, label="input_id")
+        return [*takers, ("s0/input_id", "s0/input_id", take)]
 
     def _deliver(self, batch: Batch) -> Any:
         if not isinstance(graph := self._graph, DataGraph):
