@@ -4,6 +4,7 @@ import datetime
 
 import numpy as np
 import pytest
+import torch
 from stores import assert_arrays, named_edges, read_store
 
 import graphspool
@@ -209,3 +210,20 @@ def test_translating_ids(tmp_path):
         graph.node_ids(["7", "07"], "item")
     with pytest.raises(IndexError, match="node 2 is out of range"):
         graph.original_ids([2], "item")
+
+
+def test_original_ids_in_any_collection_are_found_or_refused(tmp_path):
+    (tmp_path / "e.csv").write_text("source,target\n10,20\n20,30\n")
+    graphspool.import_graph(tmp_path / "e.csv", tmp_path / "store")
+    graph, ids = graphspool.open(tmp_path / "store"), [30, 10]
+    for given in (
+        list(torch.tensor(ids)),
+        list(np.array(ids)),
+        dict.fromkeys(ids).keys(),
+        iter(ids),
+    ):
+        assert graph.original_ids(graph.node_ids(given)).tolist() == ids
+    assert graph.original_ids(graph.node_ids({20})).tolist() == [20]
+    for given in ([30.0], list(torch.tensor([30.0])), [[10], [20, 30]]):
+        with pytest.raises(graphspool.Error, match="integers or strings"):
+            graph.node_ids(given, missing=-1)

@@ -1,13 +1,13 @@
 """The ids that nodes had in their tables, and the way between those and node numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from .._arrays import read_rows
-from .._base import InputError, OutOfRangeError, to_numpy
+from .._base import InputError, OutOfRangeError, is_tensor, to_numpy, wrong_form
 from .._engine import NodeEntry
 from .store import Store
 
@@ -20,6 +20,7 @@ KIND = "original_ids"
 _CHUNK, _CHUNK_BYTES = 1 << 14, 1 << 18
 #: Reading this much in order costs about as much as one scattered read.
 _READ_BYTES = 8 << 10
+_NO_FLOATS = "original ids are integers or strings. Floats may have been rounded: give integers."
 
 
 class OriginalIds:
@@ -134,6 +135,14 @@ def _positions(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 def _encoded(original: Any) -> bytes:
     if isinstance(original, bytes):
         return original
+    if not isinstance(original, str | int):
+        if (is_tensor(original) or isinstance(original, np.ndarray)) and original.ndim == 0:
+            return _encoded(original.item())
+        # NaN is how a table says that a cell has no id.
+        if isinstance(original, float | np.floating) and not np.isnan(original):
+            raise InputError(_NO_FLOATS)
+        if isinstance(original, Iterable):
+            raise wrong_form("an original id", original, "Give one list of integers or strings")
     return str(original).encode(errors="surrogatepass")
 
 
@@ -148,10 +157,12 @@ def _as_nodes(ids: Any, count: int) -> np.ndarray:
 
 
 def _as_originals(originals: Any) -> np.ndarray:
-    # A list goes through Python objects, since numpy would make floats of 2**63 beside -1.
-    values = (
-        np.array(originals, object) if isinstance(originals, list | tuple) else to_numpy(originals)
-    )
+    if isinstance(originals, Iterable) and not (
+        isinstance(originals, str | bytes) or hasattr(originals, "__array__")
+    ):
+        # It goes through Python objects, since numpy would make floats of 2**63 beside -1.
+        return np.array(list(originals), object)
+    values = to_numpy(originals)
     if values.dtype.kind == "f" and values.size:
-        raise InputError("original ids are integers or strings. Floats may have been rounded.")
+        raise InputError(_NO_FLOATS)
     return values
