@@ -147,3 +147,14 @@ def test_input_id_is_followed(device):
     assert next(batches).input_id.tolist() == [50, 51]
     names.numpy()[3] = 7
     assert next(batches).input_id.tolist() == [52, 7]
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+@pytest.mark.parametrize("negatives", [None, "binary"])
+def test_labels_keep_their_graph(device, negatives):
+    labels = torch.arange(20.0, requires_grad=True)
+    loader = LinkNeighborLoader(chain(), [], None, labels, neg_sampling=negatives, device=device)
+    found = loader([4, 2]).edge_label
+    assert found.tolist() == ([5, 3, 0, 0] if negatives else [4, 2])
+    found.sum().backward()
+    assert labels.grad.nonzero()[:, 0].tolist() == [2, 4]

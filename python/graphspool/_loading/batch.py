@@ -13,6 +13,7 @@ from .._base import (
     Owner,
     RelationName,
     is_bfloat16,
+    is_tensor,
     named_dtype,
     to_numbers,
     unknown,
@@ -170,6 +171,10 @@ def _finish_links(fields: Fields, time: Any, shift: bool, negatives: str | None)
 
 def with_negatives(labels: Any, count: int, shift: bool) -> Any:
     """The labels of `count` links, of which those after the seeds are negatives."""
+    if is_tensor(labels):
+        padded = labels.new_zeros((count, *labels.shape[1:]))
+        padded[: len(labels)] = labels + 1 if shift else labels
+        return padded
     padded = np.zeros((count, *labels.shape[1:]), labels.dtype)
     padded[: len(labels)] = _plus_one(labels) if shift else labels
     return padded

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._arrays import SMALL_BYTES, LiveArray, Watch, dtype_of
+from .._arrays import SMALL_BYTES, LiveArray, Watch, cut, dtype_of
 from .._base import (
     MAX_SPOOL_EXTENTS,
     InputError,
@@ -35,7 +35,7 @@ from .options import Sampling, check_samplers
 from .passes import Custom, Pass, Passes, Position, sender_of
 from .probes import StaleEdgesError, StaleError, probe_all, probe_seeds
 from .ranks import Sharding
-from .request import Hints, Lookup, Request
+from .request import Hints, Request
 from .seeds import Seeds, link_seeds, node_seeds, positions_of
 from .snapshots import frozen
 
@@ -61,6 +61,13 @@ def _take(
 ) -> np.ndarray:
     taken["rows"] += len(ids)
     return array.take(ids, copier)
+
+
+def _take_labels(array: LiveArray, take: Cutter, ids: np.ndarray) -> Any:
+    labels = array.find()
+    return (
+        cut(labels, ids, 0, "edge_label") if getattr(labels, "requires_grad", False) else take(ids)
+    )
 
 
 def _take_with_negatives(take: Cutter, count: int, shift: bool, ids: np.ndarray) -> Any:
@@ -279,10 +286,13 @@ class Loader(Passes):
         if not request.taken:
             return request.cuts
         copier = _core.Copier(engine.threads, engine.memory_bytes)
-        sources: list[tuple[Lookup, Any]] = [(of, of.column.source) for of in request.taken]
-        taken = [
-            (of.key, of.rows, partial(_take, array, copier, self._taken)) for of, array in sources
-        ]
+        taken = []
+        for of in request.taken:
+            array: Any = of.column.source
+            take: Cutter = partial(_take, array, copier, self._taken)
+            if of.key.endswith("/edge_label"):
+                take = partial(_take_labels, array, take)
+            taken.append((of.key, of.rows, take))
         return [*taken, *request.cuts]
 
     def stats(self) -> dict[str, Any]:
