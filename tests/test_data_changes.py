@@ -158,3 +158,18 @@ def test_labels_keep_their_graph(device, negatives):
     assert found.tolist() == ([5, 3, 0, 0] if negatives else [4, 2])
     found.sum().backward()
     assert labels.grad.nonzero()[:, 0].tolist() == [2, 4]
+
+
+def test_arguments_tell_whose_a_column_is_when_nodes_and_edges_are_as_many():
+    data = chain(steps=(1,))
+    data.edge_index[1, :2] = 5
+    data.w, data.t = (torch.arange(10) == 1).float(), torch.arange(10)
+    graph = graphspool.open(data)
+    loader = NeighborLoader(graph, [3], weight_attr="w")
+    for batch in (loader([5]), pickle.loads(pickle.dumps(loader))([5])):
+        assert batch.e_id.tolist() == [1] and batch.w.tolist() == [1]
+    assert "w" in graph.columns()
+    batch = LinkNeighborLoader(graph, [-1], time_attr="t")([7])
+    assert batch.edge_label_time.tolist() == [7] and torch.equal(batch.t, batch.e_id)
+    batch = NeighborLoader(graph, [-1], time_attr="t")([5])
+    assert torch.equal(batch.t, batch.n_id)

@@ -54,6 +54,10 @@ class InnerGraph:
         """The graph for a new loader."""
         return self
 
+    def with_owners(self, owners: Mapping[str, Owner]) -> "InnerGraph":
+        """This graph, told whose some columns must be. A store knows already."""
+        return self
+
     def storage(self, owner: Owner) -> Mapping[str, Any]:
         """The user's own attributes, as they are now. A store has none."""
         return {}

@@ -1,10 +1,11 @@
 """A PyG object as a graph: its topology in a temporary store, its columns where they are."""
 
+import copy
 import dataclasses
 import operator
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -41,8 +42,12 @@ class DataGraph(InnerGraph):
 
     has_own_ids = True
 
-    def __init__(self, data: Any, settings: Settings) -> None:
+    def __init__(
+        self, data: Any, settings: Settings, told: Mapping[str, Owner] | None = None
+    ) -> None:
         self.data, self._settings = data, settings
+        #: Whose some attributes are, where there are as many nodes as edges.
+        self._told = dict(told or {})
         self._owners = pyg_data.owners(data)
         spec = pyg_data.read_topology(data)
         self._key = (repr(settings), _content(spec))
@@ -70,7 +75,18 @@ class DataGraph(InnerGraph):
                 "the nodes or edges of the Data have changed since its edges were split. Open it "
                 "and call split_edges again."
             )
-        return DataGraph(self.data, self._settings)
+        return DataGraph(self.data, self._settings, self._told)
+
+    def with_owners(self, owners: Mapping[str, Owner]) -> InnerGraph:
+        if self.typed or self.count(NODE) != self.count(EDGE):
+            return self
+        found = self._known(NODE)
+        if not (told := {name: of for name, of in owners.items() if found.get(name, of) != of}):
+            return self
+        twin = copy.copy(self)
+        twin._told = self._told | told
+        twin.refresh(thoroughly=True)
+        return twin
 
     def with_data(self, data: Any) -> "DataGraph":
         """This graph with the attributes of another object."""
@@ -79,7 +95,7 @@ class DataGraph(InnerGraph):
                 "loader.data can become only an object with the loader's own nodes and edges. "
                 "Make a new loader for this one."
             )
-        other = DataGraph(data, self._settings)
+        other = DataGraph(data, self._settings, self._told)
         other.edge_splits = self.edge_splits
         return other
 
@@ -112,7 +128,8 @@ class DataGraph(InnerGraph):
         """As in PyG, an attribute of its storage stays whose it was."""
         sharing: list[Owner] = [owner] if self.typed else [NODE, EDGE]
         kinds = (self._columns, self._others)
-        return {name: of for of in sharing for kind in kinds for name in kind.get(of, ())}
+        known = {name: of for of in sharing for kind in kinds for name in kind.get(of, ())}
+        return known | self._told
 
     def _sort(
         self, owner: Owner, axes: dict[str, int]
@@ -157,7 +174,7 @@ class DataGraph(InnerGraph):
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"edge_splits": self.edge_splits}
-        return (DataGraph, (self.data, self._settings), state)
+        return (DataGraph, (self.data, self._settings, self._told), state)
 
     def __repr__(self) -> str:
         return f"Graph({self.data!r})"

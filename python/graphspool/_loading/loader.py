@@ -13,6 +13,7 @@ import numpy as np
 from .. import _core
 from .._arrays import SMALL_BYTES, LiveArray, Watch, cut, dtype_of
 from .._base import (
+    EDGE,
     MAX_SPOOL_EXTENTS,
     InputError,
     Owner,
@@ -146,6 +147,7 @@ class Loader(Passes):
         self.graph: Graph = as_graph(graph)
         self._options = Sampling(fanout, batch_size, **sampling)
         self._sets = self._find_seeds(nodes, edges)
+        self._settle_owners()
         # PyG reads a tensor of node ids at every batch, and copies any other seeds at once.
         is_followed = all(isinstance(seeds.of, str) for seeds in self._sets)
         self._seed_ids = _id_tensors(nodes) if is_followed else {}
@@ -166,6 +168,18 @@ class Loader(Passes):
         if nodes is not None:
             raise InputError("give nodes= or edges= as the seeds, not both.")
         return link_seeds(self._graph, edges, "edges")
+
+    def _settle_owners(self) -> None:
+        """Weights are the edges'. Seeds that are given no times must have the column of times."""
+        options = self._options
+        is_timed = options.input_time is not None or options.edge_label_time is not None
+        named = [(options.weight_attr, EDGE), (options.edge_label, EDGE)]
+        roles: list[tuple[Any, Owner]] = [
+            (options.time_attr, of.of) for of in self._sets if not is_timed
+        ]
+        owners = {name: owner for name, owner in [*roles, *named] if isinstance(name, str)}
+        if (graph := self._graph.with_owners(owners)) is not self._graph:
+            self.graph = Graph(graph)
 
     def _watch_seeds(self) -> None:
         self._seed_watches = {
