@@ -11,6 +11,7 @@ from torch_geometric.data import Data, HeteroData
 
 import graphspool
 from graphspool import Loader
+from graphspool.inference import layerwise
 from graphspool.pyg import LinkNeighborLoader, NeighborLoader, SpoolLoader
 
 HELPS, HARMS, OWES = ("a", "helps", "b"), ("a", "harms", "b"), ("b", "owes", "a")
@@ -208,3 +209,20 @@ def test_a_state_of_a_later_version_says_to_upgrade(plain):
     error = refused(lambda: loader.load_state_dict({**state, "version": 2}), "Upgrade graphspool")
     assert re.search("has version 2.*reads version 1", str(error))
     refused(lambda: loader.load_state_dict({**state, "version": "1"}), "a whole number")
+
+
+def test_arguments_of_jobs(tmp_path):
+    store, relu = tmp_path / "g.gs", torch.nn.ReLU()
+    graphspool.import_graph(Data(x=torch.eye(4), edge_index=PAIRS), store)
+    for arguments, shown in [
+        ({"layers": relu}, "[conv]"),
+        ({"held_out": [["val"]]}, "['val', 'test']"),
+        ({"edge_columns": None}, "['edge_attr']"),
+        ({"edge_columns": [["w"]]}, "['edge_attr']"),
+        ({"relations": 0}, "list of relations"),
+        ({"out": None}, "new folder"),
+    ]:
+        arguments = {"layers": [relu], "out": tmp_path / "out", **arguments}
+        refused(lambda given=arguments: layerwise(store, **given), shown)
+    refused(lambda: graphspool.derive(store, "sum", ["x"]), "one column's name")
+    refused(lambda: graphspool.derive(store, "standard", "x", fit=["train"]), "fit='train'")

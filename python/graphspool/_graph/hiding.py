@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
-from .._base import InputError, Owner, RelationName, unknown, warn
+from .._base import InputError, Owner, RelationName, unknown, warn, wrong_form
 from .column import InnerColumn
 from .inner import InnerGraph
 from .reverses import reverses, sharing_rows
@@ -91,6 +91,8 @@ def held_out_splits(
         raise InputError(f"held_out lists edge splits, or is [] for none, not {names!r}.")
     else:
         names = [names] if isinstance(names, str) else list(names)
+        if not all(isinstance(name, str) for name in names):
+            raise wrong_form("held_out", names, "Give names of edge splits: ['val', 'test']")
         for name in set(names) - {name for _, name in known}:
             raise unknown("edge split", name, dict.fromkeys(name for _, name in known))
     return [HeldOut(name, relation) for relation, name in known if name in names]

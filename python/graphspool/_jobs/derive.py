@@ -15,6 +15,7 @@ from .._base import (
     one_of,
     spelling,
     unknown,
+    wrong_form,
 )
 from .._engine import ArrayEntry, Settings
 from .._graph import InnerColumn, InnerGraph, held_out_of_job, inner_graph, open_with
@@ -56,6 +57,10 @@ def derive(
             none, with a warning if "val" or "test" would have been; `[]` gives no warning.
     """
     one_of(operation, "operation", OPERATIONS)
+    if not isinstance(column, str):
+        raise wrong_form("column", column, "Give one column's name, and call derive for each")
+    if not isinstance(fit, str | None):
+        raise wrong_form("fit", fit, "Give one split's name, as in fit='train'")
     gathers, scales = operation in ("mean", "sum"), operation in ("standard", "minmax")
     options = [("over", over, gathers), ("held_out", held_out, gathers), ("fit", fit, scales)]
     for option, value, fits in options:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._base import InputError
+from ..._base import InputError, wrong_form
 from ..tensors import to_tensor
 from .subgraphs import Relation, Subgraph
 
@@ -25,6 +25,8 @@ class Stage:
 
 
 def stages(layers: Iterable[Callable[..., Any]]) -> list[Stage]:
+    if not isinstance(layers, Iterable):
+        raise wrong_form("layers", layers, "Give a list, also of one layer: [conv]")
     found: list[Stage] = []
     for layer in layers:
         if not callable(layer):

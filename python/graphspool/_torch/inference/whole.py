@@ -23,6 +23,7 @@ from ..._base import (
     spelling,
     storage_error,
     unknown,
+    wrong_form,
 )
 from ..._engine import working_memory
 from ..._graph import Column, InnerGraph, inner_column, inner_graph
@@ -70,7 +71,11 @@ def layerwise(
     if dtype is not None:
         dtype = one_of(spelling(dtype), "dtype", ["float16", "float32", "float64"])
     steps, rows = stages(layers), _inputs(graph, x)
-    names = [edge_columns] if isinstance(edge_columns, str) else list(edge_columns)
+    names = _column_names(edge_columns)
+    if not isinstance(relations, Iterable | None):
+        raise wrong_form("relations", relations, "Give a list of relations")
+    if not isinstance(out, str | os.PathLike):
+        raise wrong_form("out", out, "Give the path of a new folder")
     followed = graph.relations if relations is None else list(map(graph.relation, relations))
     topology = stored(graph, followed, set(rows), edge_ids=bool(names))
     columns = [_edge_column(graph, topology, name) for name in names]
@@ -98,6 +103,13 @@ def layerwise(
         (work / "out").rename(out)
     last = {kind: Array(out / file) for kind, file in files.items()}
     return last if graph.typed else last[NODE]
+
+
+def _column_names(value: Any) -> list[str]:
+    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(name, str) for name in names):
+        raise wrong_form("edge_columns", value, "Give names of edge columns: ['edge_attr']")
+    return names
 
 
 def _work_folder(out: Path) -> Path:
