@@ -15,6 +15,8 @@ use crate::rows::{HotFile, Table};
 const BRIEF_S: f64 = 1.0;
 /// Less than this comes into memory briefly from any disk, which then need not be measured.
 const BRIEF_BYTES: u64 = 16 << 20;
+/// A batch whose reads take more of the filler's time than this would come hardly any sooner.
+const MOST_DIRECT_SHARE: f64 = 0.75;
 /// While the consumer only waits, direct reads get this share of the disk's time.
 const WAITING_SHARE: f64 = 0.125;
 
@@ -44,7 +46,7 @@ impl WarmUp {
         let targets = ledger.rearrange(engine, io);
         engine.fill_behind(&mut ledger, &targets)?;
         drop((targets, ledger));
-        match direct_s.filter(|&direct_s| direct_s <= BRIEF_S.max(fill_s / 2.0)) {
+        match direct_s.filter(|&direct_s| direct_s <= BRIEF_S.max(MOST_DIRECT_SHARE * fill_s)) {
             Some(direct_s) => Ok(Some(Self { started: Instant::now(), direct_s, served: 0 })),
             None => {
                 engine.wait_for_filler(&io.monitor).and_then(|()| flight.check()).map(|()| None)

@@ -95,11 +95,11 @@ pub fn decide(estimates: &Estimates, situation: &Situation) -> Option<WindowPlan
     // A sweep must promise more where it spans epochs that the run may not have.
     let margin = if situation.end.is_some() || steps <= situation.rounds { 1.1 } else { 1.4 };
     let factor = estimates.observed.make_factor.unwrap_or(1.0).min(MOST_MAKE_FACTOR);
-    let pays = margin * (factor * make_s + back_s) < estimates.direct_s(steps);
-    // Where the model hides direct reads, a sweep could only cost processor time and writes.
-    let is_chosen = situation
-        .forced
-        .map_or(pays && !estimates.observed.reads_are_hidden, |of| of == Plan::Sweep);
+    // A sweep can save only the wait, and what hides direct reads hides the packs' too.
+    let (waited_s, hidden_s) = estimates.waited_and_hidden_s();
+    let cost_s = factor * make_s + (back_s - steps as f64 * hidden_s).max(0.0);
+    let pays = margin * cost_s < steps as f64 * waited_s;
+    let is_chosen = situation.forced.map_or(pays, |plan| plan == Plan::Sweep);
     is_chosen.then_some(WindowPlan { steps, bytes: estimates.window_bytes(steps), make_s, waits })
 }
 
@@ -219,7 +219,7 @@ mod tests {
             let slower = decide(&estimates, &situation).is_some();
             estimates.observed.make_factor = Some(2.0);
             assert!(slower >= before && slower >= decide(&estimates, &situation).is_some());
-            estimates.observed.reads_are_hidden = true;
+            estimates.observed.waited_s = Some(0.0);
             assert_eq!(decide(&estimates, &situation), None);
             moved += u64::from(slower != before);
         }

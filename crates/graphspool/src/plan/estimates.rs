@@ -32,8 +32,8 @@ impl Cold {
 pub struct Observed {
     /// The time that a step's direct reads have lately taken.
     pub direct_s: Option<f64>,
-    /// Whether the consumer hardly waited for them.
-    pub reads_are_hidden: bool,
+    /// How much of that the consumer waited.
+    pub waited_s: Option<f64>,
     /// The store's disk, measured again.
     pub rates: Option<Rates>,
     /// How many times as long as foretold the latest window took to make.
@@ -88,6 +88,14 @@ impl Estimates {
 
     pub fn direct_s(&self, steps: u64) -> f64 {
         steps as f64 * self.observed.direct_s.unwrap_or_else(|| self.probed_direct_s())
+    }
+
+    /// How long the consumer waits for a step's direct reads, and how much of them its own work hides.
+    pub(super) fn waited_and_hidden_s(&self) -> (f64, f64) {
+        let direct_s = self.direct_s(1);
+        let waited_s =
+            self.observed.waited_s.unwrap_or(direct_s - self.compute_s).clamp(0.0, direct_s);
+        (waited_s, direct_s - waited_s)
     }
 
     /// The time to make a window, and then to read it back.

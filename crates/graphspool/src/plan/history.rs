@@ -8,8 +8,6 @@ use super::{DirectReads, Estimates};
 const LEAST_BATCHES: u64 = 8;
 const LEAST_PERIOD_S: f64 = 0.05;
 const MAX_PERIODS: usize = 4096;
-/// Reads that hold the consumer up for less of its time than this are hidden.
-const HIDDEN_SHARE: f64 = 0.1;
 
 #[derive(Default)]
 pub struct History {
@@ -24,9 +22,7 @@ impl History {
         let &mut (since, before) = self.last.get_or_insert((now, totals));
         let (period, seconds) = (totals.since(before), (now - since).as_secs_f64());
         if period.batches > 0 && seconds >= LEAST_PERIOD_S {
-            // Capped, or one long pause would excuse any wait.
-            self.periods
-                .push_front((period, seconds.min(4.0 * period.read_s.max(period.waited_s))));
+            self.periods.push_front((period, seconds));
             self.periods.truncate(MAX_PERIODS);
             self.last = Some((now, totals));
         }
@@ -47,7 +43,7 @@ impl History {
         let is_known = sum.batches >= LEAST_BATCHES;
         estimates.observed.direct_s =
             is_known.then(|| (sum.read_s / sum.batches as f64).min(most_s));
-        estimates.observed.reads_are_hidden = is_known && sum.waited_s < HIDDEN_SHARE * seconds;
+        estimates.observed.waited_s = is_known.then(|| sum.waited_s / sum.batches as f64);
     }
 }
 
@@ -86,10 +82,10 @@ mod tests {
                 history.note(now, totals);
             }
             history.correct(&mut estimates);
-            ((estimates.direct_s(100)).round(), estimates.observed.reads_are_hidden)
+            ((estimates.direct_s(100)).round(), (100.0 * estimates.waited_and_hidden_s().0).round())
         };
-        assert_eq!(run(1, 0.2, 0.2), (5.0, false));
-        assert_eq!(run(3, 0.2, 0.2), (20.0, false));
-        assert_eq!(run(20, 0.03, 0.0), (3.0, true));
+        assert_eq!(run(1, 0.2, 0.2), (5.0, 5.0));
+        assert_eq!(run(3, 0.2, 0.2), (20.0, 20.0));
+        assert_eq!(run(20, 0.03, 0.0), (3.0, 0.0));
     }
 }

@@ -37,21 +37,38 @@ impl Probes {
     }
 
     /// How fast the disk under `table`, which has a file, reads just now.
-    pub fn measure(io: &Io, table: &Table) -> Result<Rates> {
+    fn measure(io: &Io, table: &Table) -> Result<Rates> {
         let time = Duration::from_millis(if table.bytes() >= LARGE_FILE_BYTES { 200 } else { 20 });
         measure_reads(io, &table.file().expect("only files are cold").open()?, time)
     }
 
     /// The same, as it was last measured. The table merges its reads accordingly from here on.
     pub fn rates(&self, io: &Io, table: &Table) -> Result<Rates> {
-        let path = table.file().expect("only files are cold").path();
-        let key = Self::key(io, path, (self.backend as u8, table.bytes() >= LARGE_FILE_BYTES))?;
+        let key = self.key_of(io, table)?;
         let known = self.known.lock().get(&key).copied();
         let rates =
             known.map_or_else(|| self.remember(io, &key, || Self::measure(io, table)), Ok)?;
         self.known.lock().insert(key, rates);
         table.set_rates(rates);
         Ok(rates)
+    }
+
+    /// Measures the disk again. Other work only ever slows a disk, so a much better result replaces
+    /// the one that was kept.
+    pub fn measure_again(&self, io: &Io, table: &Table) -> Result<Rates> {
+        let (kept, now, key) =
+            (self.rates(io, table)?, Self::measure(io, table)?, self.key_of(io, table)?);
+        if now.reads_per_s > 1.25 * kept.reads_per_s {
+            self.known.lock().insert(key.clone(), now);
+            self.scratch.forget(Kind::Probe, &key);
+            self.remember(io, &key, || Ok(now))?;
+        }
+        Ok(now)
+    }
+
+    fn key_of(&self, io: &Io, table: &Table) -> Result<String> {
+        let path = table.file().expect("only files are cold").path();
+        Self::key(io, path, (self.backend as u8, table.bytes() >= LARGE_FILE_BYTES))
     }
 
     pub fn scratch_rates(&self, io: &Io) -> Result<ScratchRates> {

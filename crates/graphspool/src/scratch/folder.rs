@@ -132,6 +132,11 @@ impl Scratch {
         folder::exists(&self.path_of(kind, key))
     }
 
+    /// Removes an entry, unless it is in use.
+    pub fn forget(&self, kind: Kind, key: &str) {
+        evict(&self.path_of(kind, key));
+    }
+
     /// Opens an entry. If it is missing or damaged, or `open` declines it, room is made for about
     /// `bytes` and this caller is to build it, while those of other processes wait.
     pub fn find<Index: DeserializeOwned, T>(

@@ -138,7 +138,8 @@ impl Making<'_> {
             let record = record::encode_all(&arrays);
             Ok((arrays.iter().map(|array| array.key.clone()).collect(), record, cold))
         };
-        let file = OutputFile::create(io, &folder.join(RECORDS))?;
+        let file =
+            self.file(&folder.join(RECORDS), tickets.len() as u64 * run.demand.record_bytes)?;
         let mut stream =
             Stream::new(&file, Extent::default(), (memory_bytes / 8).min(2 << 20) as usize)?;
         let mut index =
@@ -156,7 +157,7 @@ impl Making<'_> {
                 cold.iter().try_for_each(|(home, rows)| packings[*home].add(0, rows))
             },
         )?;
-        stream.flush(&file)?;
+        file.truncate(stream.flush(&file)?.bytes)?;
         Ok((index, packings))
     }
 
@@ -167,14 +168,10 @@ impl Making<'_> {
         index: &mut Index,
         mut extra: Option<&mut ExtraSink>,
     ) -> Result<()> {
-        let &Self { io, run, contents, memory_bytes, .. } = self;
+        let &Self { io, contents, memory_bytes, .. } = self;
         for (at, packing) in packings.into_iter().enumerate() {
             let (table, path) = (&contents.tables[at], folder.join(packs_name(at)));
-            // Ranks take turns, and one's idle file would take the room of another's window.
-            let file = [match run.pass.shard.local_ranks {
-                1 => run.reused.file(io, &run.probes.scratch, &path, packing.file_bytes[0])?,
-                _ => OutputFile::create(io, &path)?,
-            }];
+            let file = [self.file(&path, packing.file_bytes[0])?];
             let own = packing.into_sink(&file)?;
             let (count, extra) =
                 (own.lists(), extra.as_deref_mut().filter(|of| of.table == table.id));
@@ -195,6 +192,15 @@ impl Making<'_> {
                 .for_each(|(&lookup, pack)| index.packs[lookup].push(pack));
         }
         Ok(())
+    }
+
+    /// A file of about `bytes`, with any contents.
+    fn file(&self, path: &Path, bytes: u64) -> Result<OutputFile> {
+        // Ranks take turns, and one's idle file would take the room of another's window.
+        match self.run.pass.shard.local_ranks {
+            1 => self.run.reused.file(self.io, &self.run.probes.scratch, path, bytes),
+            _ => OutputFile::create(self.io, path),
+        }
     }
 
     fn count(&self, reads: u64, bytes_read: u64) {

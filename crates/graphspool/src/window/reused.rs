@@ -1,4 +1,4 @@
-//! Files of packs that serve one window after another. On a disk that trims what is deleted, or
+//! Files that serve one window after another. On a disk that trims what is deleted, or
 //! allocates as it is written, writing over an old file takes half the time of a new one.
 //!
 //! Each has a second name in a folder of its own. Once that is its only name, no window has it.
@@ -16,10 +16,10 @@ pub struct ReusedFiles(Mutex<Option<Entry>>);
 
 impl ReusedFiles {
     fn idle(home: &Entry) -> impl Iterator<Item = PathBuf> {
-        let is_pack = |path: &PathBuf| path.extension().is_some_and(|suffix| suffix == "bin");
+        let is_kept = |path: &PathBuf| path.extension().is_some_and(|suffix| suffix != "json");
         folder::list(home.path())
             .into_iter()
-            .filter(is_pack)
+            .filter(is_kept)
             .filter(|path| folder::names(path) == 1)
     }
 

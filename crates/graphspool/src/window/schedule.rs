@@ -12,8 +12,7 @@ use crate::Result;
 use crate::budget::Allowance;
 use crate::io::{Io, Rates};
 use crate::plan::{
-    Forecast, History, Outlook, Present, Probes, Situation, Survey, Surveyor, WindowPlan, decide,
-    forecast,
+    Forecast, History, Outlook, Present, Situation, Survey, Surveyor, WindowPlan, decide, forecast,
 };
 use crate::rows::{HotSet, Residency};
 use crate::scratch::{Entry, Kind, optional};
@@ -29,6 +28,7 @@ const SHARED_DIRECT_S: f64 = 2.0;
 const KEPT_CHOICES: usize = 4;
 /// Direct reads that take so many times as long as foretold show that the disk has changed.
 const CHANGED_FACTOR: f64 = 1.5;
+const LONG_SWEEP_S: f64 = 4.0;
 const RATES_LIFE: Duration = Duration::from_secs(30);
 /// After so many windows, what direct reads once cost no longer counts.
 const FORGETTING_WINDOWS: u64 = 4;
@@ -324,20 +324,18 @@ impl Schedule {
         let Survey { estimates, largest, .. } = self.survey(io, outlook)?;
         let has_changed = estimates.direct_s(1) > CHANGED_FACTOR * estimates.probed_direct_s();
         let plan = decide(estimates, situation);
-        // A disk that has slowed for scattered reads may have slowed for a sweep too.
-        match largest
-            .as_ref()
-            .filter(|_| plan.is_some() && has_changed && estimates.observed.rates.is_none())
-        {
-            None => Ok(plan),
-            Some(table) => {
-                let rates = Probes::measure(io, table)?;
-                estimates.observed.rates = Some(rates);
-                let plan = decide(estimates, situation);
-                self.rates = Some((rates, Instant::now()));
-                Ok(plan)
-            }
-        }
+        // A long sweep is not begun on the word of an old probe. The disk may have been busy then,
+        // and one that has slowed for scattered reads may have slowed for a sweep too.
+        let is_in_doubt = plan.is_some_and(|plan| has_changed || plan.make_s > LONG_SWEEP_S);
+        let is_open = situation.forced.is_none()
+            && situation.present.bytes == 0
+            && estimates.observed.rates.is_none();
+        let Some(table) = largest.clone().filter(|_| is_in_doubt && is_open) else {
+            return Ok(plan);
+        };
+        self.rates = Some((self.run.probes.measure_again(io, &table)?, Instant::now()));
+        self.survey = None;
+        Ok(decide(&self.survey(io, outlook)?.estimates, situation))
     }
 
     /// The choice of the first rank to come to the step `start`. Without scratch it is this one's.
