@@ -130,7 +130,7 @@ def cite(bench: Bench) -> None:
     print(f"cite, peak memory within 4096 MiB: {own['peak_pss_mib']} MiB")
     (bench.folder / "kept").mkdir(exist_ok=True)
     options = "--memory 4GiB --ram 5 --scratch kept --skip 0 --batches"
-    bench.race("graphspool", "cite", f"{options} 1")
+    bench.race("graphspool", "cite", f"{options} {EPOCH['cite']}")
     second = bench.race("graphspool", "cite", f"{options} 2")
     shutil.rmtree(bench.folder / "kept")
     print(f"cite, first batch of a second run: {second['first_batch_s']} s", flush=True)
@@ -215,6 +215,8 @@ def choices(bench: Bench) -> None:
         ("cite", 10, "", "direct"),
         ("cite", 10, "", "sweep"),
         ("flat", 3, "--slow-disk", "sweep"),
+        ("cite", 4, "--slow-after 109", "direct"),
+        ("cite", 4, "--slow-after 109", "sweep"),
     ]:
         forced = bench.epochs(graph, epochs, f"{disk} --plan {plan}")["total_s"]
         ratio(f"{graph} {disk} forced {plan}", forced, bench.epochs(graph, epochs, disk)["total_s"])

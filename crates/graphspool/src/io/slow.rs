@@ -19,9 +19,9 @@ pub struct Speed {
     pub latency_s: f64,
     pub reads_per_s: f64,
     pub bytes_per_s: f64,
-    /// While a file has this name, the volume takes so many times as long for each read.
+    /// While a file has this name, each read and each byte take so many times as long.
     #[serde(default)]
-    pub slowdown: Option<(PathBuf, f64)>,
+    pub slowdown: Option<(PathBuf, f64, f64)>,
 }
 
 pub struct SlowDisk {
@@ -33,8 +33,8 @@ struct Volume {
     speed: Speed,
     /// When the allowance of reads, and that of bytes, are next free. All queues share them.
     free_at: Mutex<[Instant; 2]>,
-    /// When to look for the slowdown's file again, and the factor until then.
-    slowdown: Mutex<(Instant, f64)>,
+    /// When to look for the slowdown's file again, and whether it was there.
+    is_slowed: Mutex<(Instant, bool)>,
 }
 
 impl SlowDisk {
@@ -44,7 +44,7 @@ impl SlowDisk {
             volume: Arc::new(Volume {
                 speed,
                 free_at: [Instant::now(); 2].into(),
-                slowdown: (Instant::now(), 1.0).into(),
+                is_slowed: (Instant::now(), false).into(),
             }),
         }
     }
@@ -55,13 +55,13 @@ impl Volume {
         self.speed.folders.iter().any(|folder| path.starts_with(folder))
     }
 
-    fn slowdown(&self, now: Instant) -> f64 {
-        let Some((path, factor)) = &self.speed.slowdown else { return 1.0 };
-        let mut seen = self.slowdown.lock();
+    fn slowdown(&self, now: Instant) -> [f64; 2] {
+        let Some((path, reads, bytes)) = &self.speed.slowdown else { return [1.0; 2] };
+        let mut seen = self.is_slowed.lock();
         if now > seen.0 {
-            *seen = (now + Duration::from_millis(10), if path.exists() { *factor } else { 1.0 });
+            *seen = (now + Duration::from_millis(10), path.exists());
         }
-        seen.1
+        if seen.1 { [*reads, *bytes] } else { [1.0; 2] }
     }
 
     fn due(&self, op: &ReadOp) -> Instant {
@@ -69,9 +69,9 @@ impl Volume {
         if !self.holds(op.file.path()) {
             return now;
         }
-        let costs_s = [1.0 / self.speed.reads_per_s, op.bytes as f64 / self.speed.bytes_per_s];
-        let factor = self.slowdown(now);
-        let costs_s = costs_s.map(|cost_s| cost_s * factor);
+        let [reads, bytes] = self.slowdown(now);
+        let costs_s =
+            [reads / self.speed.reads_per_s, bytes * op.bytes as f64 / self.speed.bytes_per_s];
         let mut free_at = self.free_at.lock();
         for (free, cost_s) in free_at.iter_mut().zip(costs_s) {
             *free = now.max(*free) + Duration::from_secs_f64(cost_s);
