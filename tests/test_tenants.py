@@ -185,3 +185,16 @@ def test_the_plan_follows_a_disk_that_slows(tmp_path, slows):
         sign.touch()
     assert len(list(batches)) == 299
     assert (loader.stats()["packed_batches"] > 200) == slows
+
+
+def test_a_layer_of_layerwise_may_use_a_loader_of_the_same_graph(tmp_path):
+    job = f"""
+from graphspool.inference import layerwise
+loader = graphspool.Loader(graph, [2], nodes=np.arange(9), batch_size=9)
+def layer(x):
+    return x + len(list(loader))
+out = layerwise(graph, [layer], "{tmp_path}/out", held_out=[])
+assert np.array_equal(out[:], graph.column("x")[:] + 1)
+"""
+    arrays = {"x": X[:100], "edge_index": RANDOM.integers(100, size=(2, 300))}
+    measured(job, make_store(tmp_path, arrays), "64MiB", tmp_path / "scratch")

@@ -185,8 +185,9 @@ impl Engine {
         ledger.rearrange(self, io);
     }
 
-    /// Locks the ledger once there is room for `bytes` more. Jobs end by themselves, so a tenant
-    /// that `waits` does so for those. Passes may never end, and are not waited for.
+    /// Locks the ledger once there is room for `bytes` more. A tenant that `waits` does so for
+    /// the jobs that would themselves wait. Passes may never end, and other jobs run the user's
+    /// code, which may be what is asking.
     fn make_room(&self, io: &Io, bytes: u64, waits: bool) -> Result<MutexGuard<'_, Ledger>> {
         loop {
             let ledger = self.ledger.lock();
@@ -195,7 +196,8 @@ impl Engine {
             let callers: u64 = ledger.callers.iter().map(|of| of.least_bytes()).sum();
             let topology_bytes = ledger.topology_bytes();
             check_budget(self.memory_bytes, topology_bytes, flight_bytes - callers)?;
-            let jobs: u64 = ledger.jobs().iter().map(|job| job.need.lock().least_bytes).sum();
+            let jobs = ledger.jobs().into_iter().filter(|job| job.waits);
+            let jobs: u64 = jobs.map(|job| job.need.lock().least_bytes).sum();
             if !waits
                 || jobs == 0
                 || topology_bytes + flight_bytes - callers + jobs <= self.memory_bytes
@@ -212,7 +214,7 @@ impl Engine {
     /// A share of the budget for a job that is not a pass. See `make_room` for `waits`.
     pub fn grant(&self, io: &Io, need: Need, waits: bool) -> Result<Grant> {
         let mut ledger = self.make_room(io, need.least_bytes, waits)?;
-        let job = Arc::new(Job { need: need.into(), departures: self.departures.clone() });
+        let job = Arc::new(Job { need: need.into(), waits, departures: self.departures.clone() });
         ledger.callers.clear();
         ledger.jobs.push(Arc::downgrade(&job));
         ledger.rearrange(self, io);

@@ -80,6 +80,8 @@ impl Drop for Flight {
 /// Any other tenant. It cannot shrink once it runs, so from then on it needs just what it got.
 pub struct Job {
     pub need: Mutex<Need>,
+    /// Whether it takes turns with other tenants when there is no room for both.
+    pub waits: bool,
     pub departures: Arc<Departures>,
 }
 
