@@ -225,14 +225,19 @@ impl Table {
             }
             Some(Span { offset: source.offset + start, bytes: (end - start) as usize })
         });
-        let (mut delivered, mut units) = (0, numbers.into_iter().zip(sums).peekable());
+        let (mut delivered, mut next) = (0, 0);
         source.read(reader, spans, |span, bytes| {
             let start = span.offset - source.offset;
             let end = start + span.bytes as u64;
             if let Some(checksums) = checksums {
-                let within = checksums.units.covering(start..end).end;
-                while let Some(unit) = units.next_if(|&(number, _)| number < within) {
-                    source.check_unit(checksums, unit, span, bytes)?;
+                let within = checksums.units.covering(start..end);
+                // Two spans can share a unit, and each has its own copy of it.
+                while next > 0 && numbers[next - 1] >= within.start {
+                    next -= 1;
+                }
+                while let Some(&number) = numbers.get(next).filter(|&&of| of < within.end) {
+                    source.check_unit(checksums, (number, sums[next]), span, bytes)?;
+                    next += 1;
                 }
             }
             while let Some(row) = bytes_of(delivered).filter(|row| row.end <= end) {
@@ -270,7 +275,7 @@ impl Table {
         let width = self.row_bytes;
         if width == 0 || hot.is_all_of(self) {
             gather(out, width, rows, hot.bytes(width), &[], None);
-            return hot.check(reader.io());
+            return hot.finish_copy(reader.io(), width);
         }
         let task =
             reader.io().monitor.task(format!("reading {}", self.label), out.len() as u64, "B");
@@ -290,7 +295,7 @@ impl Table {
                 task.advance(width as u64)
             })?;
         }
-        hot.check(reader.io())
+        hot.finish_copy(reader.io(), width)
     }
 
     pub fn read(&self, reader: &mut Reader, rows: &[u64]) -> Result<Vec<u8>> {

@@ -170,7 +170,8 @@ pub fn derive_within(
         "store_id": Store::open(store)?.manifest.id, "owner": {"nodes": 0},
         "column": "x", "name": name, "dtype": "float32", "overwrite": true,
         "operation": {"neighbours": {"relation": 0, "incoming": reread, "mean": false}},
-        "record": {}, "record_key": "", "memory_bytes": memory_bytes, "threads": 1,
+        "record": {"operation": "sum", "column": "x"}, "record_key": "",
+        "memory_bytes": memory_bytes, "threads": 1,
         "reread": reread,
     });
     build::derive(&Io::new(disk), store, &typed(request)).map(drop)
