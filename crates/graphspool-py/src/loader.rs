@@ -19,7 +19,7 @@ use serde::Deserialize;
 use crate::convert::{Local, from_json, lend, raise, to_json};
 use crate::engine::{Graph, Spool};
 use crate::table::Table;
-use crate::waiting::{Waiting, run, warn};
+use crate::waiting::{Waiting, run, run_inline, warn};
 
 /// The field's key, the array that names its rows, their space as JSON, and the table.
 type LookupArgs<'py> = (String, String, String, PyRef<'py, Table>);
@@ -169,10 +169,14 @@ impl Loader {
 
     fn start(&self, py: Python<'_>, which: PassArgs) -> PyResult<Epoch> {
         let (kind, pass) = (self.0.get()?, pass(which)?);
-        let epoch = run(py, self.io()?, |io| match kind {
-            Kind::Live(loader) => loader.start(io, pass),
-            Kind::Replay(replay) => replay.start(io, pass),
-        })?;
+        let io = self.io()?;
+        let epoch = match kind {
+            Kind::Live(loader) if loader.is_small_call(&pass) => {
+                run_inline(py, io, |io| loader.start(io, pass.clone()))
+            }
+            Kind::Live(loader) => run(py, io, |io| loader.start(io, pass)),
+            Kind::Replay(replay) => run(py, io, |io| replay.start(io, pass)),
+        }?;
         Ok(Epoch { inner: Local::new(Some(epoch).into()), monitor: self.io()?.monitor.clone() })
     }
 

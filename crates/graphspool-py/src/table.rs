@@ -2,9 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use graphspool::base::error::Kind;
 use graphspool::base::sync::Mutex;
 use graphspool::io::{Io, Reader};
 use graphspool::loader;
@@ -16,13 +14,11 @@ use pyo3::prelude::*;
 
 use crate::convert::{Local, from_json, raise};
 use crate::engine::Engine;
-use crate::waiting::run;
+use crate::waiting::{run, run_inline};
 
 /// A read this small is made on the caller's thread, since starting another would take longer.
 const INLINE_ROWS: usize = 64;
 const INLINE_BYTES: usize = 1 << 20;
-/// One that takes longer is made again where it can show progress and be interrupted.
-const INLINE_TIME: Duration = Duration::from_millis(250);
 const IDLE_READERS: usize = 2;
 
 /// Readers that are kept between calls, since a ring takes longer to make than a row to read.
@@ -42,7 +38,7 @@ impl Readers {
         inline: bool,
         mut work: impl FnMut(&mut RowReader) -> graphspool::Result<T> + Send,
     ) -> PyResult<T> {
-        let mut work = |io: &Io| {
+        let work = |io: &Io| {
             let idle = self.idle.lock().pop();
             let mut reader = idle.unwrap_or_else(|| RowReader::new(io, Reader::ARENA_BYTES / 2));
             reader.serve(io);
@@ -56,15 +52,7 @@ impl Readers {
             result
         };
         let io = Io::new(self.engine.disk.clone());
-        if inline {
-            let brief =
-                Io { monitor: io.monitor.until(Instant::now() + INLINE_TIME), ..io.clone() };
-            match py.detach(|| graphspool::Error::catch(|| work(&brief))) {
-                Err(error) if error.kind == Kind::Cancelled => {}
-                result => return result.map_err(raise),
-            }
-        }
-        run(py, &io, work)
+        if inline { run_inline(py, &io, work) } else { run(py, &io, work) }
     }
 }
 

@@ -1,8 +1,9 @@
 //! Long calls: the GIL released, progress shown, warnings passed on, and Ctrl-C answered.
 
 use std::sync::mpsc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use graphspool::base::error::Kind;
 use graphspool::base::progress::{Monitor, TICK};
 use graphspool::base::sync::Mutex;
 use graphspool::io::Io;
@@ -10,6 +11,8 @@ use graphspool::{Error, Result};
 use pyo3::prelude::*;
 
 use crate::convert::raise;
+
+const INLINE_TIME: Duration = Duration::from_millis(250);
 
 /// A wait shorter than this shows nothing.
 const QUIET_S: f64 = 2.0;
@@ -58,6 +61,20 @@ pub fn warn(py: Python<'_>, monitor: &Monitor) -> PyResult<()> {
         py.import("graphspool._base.errors")?.call_method1("warn", (message,))?;
     }
     Ok(())
+}
+
+/// Runs small `work` on this thread, since starting another would take longer. If it turns out to
+/// be slow, it is run again where it can show progress and be interrupted.
+pub fn run_inline<T: Send>(
+    py: Python<'_>,
+    io: &Io,
+    mut work: impl FnMut(&Io) -> Result<T> + Send,
+) -> PyResult<T> {
+    let brief = Io { monitor: io.monitor.until(Instant::now() + INLINE_TIME), ..io.clone() };
+    match py.detach(|| Error::catch(|| work(&brief))) {
+        Err(error) if error.kind == Kind::Cancelled => run(py, io, work),
+        result => result.map_err(raise),
+    }
 }
 
 /// Runs `work` on a thread of its own, which is cancelled if this one is interrupted.

@@ -35,13 +35,15 @@ from .identity import Identity, of_request
 from .options import Sampling, check_samplers
 from .passes import Custom, Pass, Passes, Position, sender_of
 from .probes import StaleEdgesError, StaleError, probe_all, probe_seeds
-from .ranks import Sharding
+from .ranks import Shard, Sharding
 from .request import Hints, Request
 from .seeds import Seeds, link_seeds, node_seeds, positions_of
 from .snapshots import frozen
 
 #: Batches that are asked for by position are numbered from here, apart from those of epochs.
 CALLED_FROM = 1 << 62
+#: A call has no windows, and so nothing to do with the other ranks of its host.
+_OF_A_CALL = Shard(0, 1, False, 0, 1)
 #: How often one batch is sampled, while another thread writes to what it is sampled from.
 _MOST_TRIES = 8
 
@@ -364,7 +366,7 @@ class Loader(Passes):
         chosen = self._positions(positions)
         self._calls += 1
         order = ([CALLED_FROM + self._calls], (chosen, np.array([len(chosen)])))
-        return next(self._run(self._pass(0, order), 1))
+        return next(self._run(self._pass(0, order, _OF_A_CALL), 1))
 
     def explain(self) -> str:
         """The plan, the split of the budget, and the predicted time for an epoch.

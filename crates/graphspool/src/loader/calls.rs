@@ -22,6 +22,7 @@ use crate::sample::{Ticket, Workspace};
 const FIRST_BYTES: u64 = 32 << 10;
 /// A smaller batch is not worth starting threads for.
 const PARALLEL_FROM_BYTES: usize = 32 << 20;
+const SMALL_CALL_SEEDS: usize = 64;
 
 #[derive(Default)]
 pub struct Calls {
@@ -32,6 +33,13 @@ pub struct Calls {
 }
 
 impl Loader {
+    /// Whether `pass` is a call for a few seeds, with nothing left to prepare.
+    pub fn is_small_call(&self, pass: &Pass) -> bool {
+        pass.is_call()
+            && pass.custom.as_ref().is_some_and(|(seeds, _)| seeds.len() <= SMALL_CALL_SEEDS)
+            && self.calls.flight.try_lock().is_some_and(|known| known.strong_count() > 0)
+    }
+
     pub(super) fn call(&self, io: &Io, pass: &Arc<Pass>) -> Result<Epoch> {
         let (flight, asked) = (self.caller(io, pass)?, Instant::now());
         let ticket = pass.ticket(0, pass.epoch, 0, 0).expect("a call has a batch");
