@@ -132,14 +132,16 @@ def test_passes_at_once_read_about_what_they_do_in_turn(store, tmp_path, is_one_
 
 def test_a_window_serves_on_when_another_pass_takes_hot_rows(store, tmp_path):
     graph = graphspool.open(store, "24MiB", tmp_path, "1GB")
-    loader, large = loader_of(graph, plan="sweep", epochs=1), loader_of(graph, batch_size=600)
+    many = {"nodes": np.arange(1000, 9000), "epochs": 1}
+    loader, large = loader_of(graph, plan="sweep", **many), loader_of(graph, batch_size=600)
     batches = iter(loader)
     seen = [fingerprint(next(batches))]
     windows, other = set(tmp_path.glob("window-*")), iter(large)
     next(other)
     seen += [fingerprint(next(batches)) for _ in range(30)]
-    assert windows <= set(tmp_path.glob("window-*")) and loader.stats()["packed_batches"] == 31
-    assert seen == epochs_of(loader_of(store), 1)[:31]
+    assert windows and windows <= set(tmp_path.glob("window-*"))
+    assert loader.stats()["packed_batches"] == 31
+    assert seen == epochs_of(loader_of(store, **many), 1)[:31]
 
 
 def slow(store, scratch, reads_per_s, bytes_per_s, slowdown=None, **settings):
@@ -198,3 +200,13 @@ assert np.array_equal(out[:], graph.column("x")[:] + 1)
 """
     arrays = {"x": X[:100], "edge_index": RANDOM.integers(100, size=(2, 300))}
     measured(job, make_store(tmp_path, arrays), "64MiB", tmp_path / "scratch")
+
+
+def test_a_large_call_costs_later_calls_nothing(store, tmp_path):
+    graph = graphspool.open(store, "48MiB", tmp_path)
+    first, second = (loader_of(graph, [-1], nodes=np.arange(NODES), batch_size=1) for _ in "12")
+    with pytest.raises(graphspool.BudgetError):
+        first(np.arange(NODES))
+    for loader, seeds in [(first, [0]), (first, np.arange(1000, 9000)), (second, range(1000, 9000))]:
+        batch = loader(list(seeds))
+        assert np.array_equal(batch.x, X[batch.n_id])

@@ -195,7 +195,9 @@ impl Engine {
                 bytes + ledger.flights().iter().map(|of| of.least_bytes()).sum::<u64>();
             let callers: u64 = ledger.callers.iter().map(|of| of.least_bytes()).sum();
             let topology_bytes = ledger.topology_bytes();
-            check_budget(self.memory_bytes, topology_bytes, flight_bytes - callers)?;
+            if bytes > 0 {
+                check_budget(self.memory_bytes, topology_bytes, flight_bytes - callers)?;
+            }
             let jobs = ledger.jobs().into_iter().filter(|job| job.waits);
             let jobs: u64 = jobs.map(|job| job.need.lock().least_bytes).sum();
             if !waits
@@ -261,6 +263,8 @@ impl Engine {
             return Ok(());
         }
         let (mut ledger, own) = (self.ledger.lock(), flight.least_bytes());
+        // Callers that are in a call stay, by a reference of their own.
+        ledger.callers.retain(|of| std::ptr::eq(&**of, flight));
         let (topology_bytes, sizes) = (ledger.topology_bytes(), *flight.sizes.lock());
         let others = ledger.flights().iter().map(|of| of.least_bytes()).sum::<u64>() - own;
         let flight_bytes = |sizes: &Sizes| others + flight.ranks * sizes.least_bytes();

@@ -55,6 +55,8 @@ pub struct Running {
     pub tables: Vec<TableId>,
     /// What it takes of the budget.
     pub bytes: u64,
+    /// What it takes of the share of a pass, which may end first.
+    pub sweep_bytes: u64,
     pub monitor: Monitor,
 }
 
@@ -89,8 +91,12 @@ impl Engine {
             let (engine, builder) =
                 (self.clone(), std::thread::Builder::new().name("gs-fill".into()));
             builder.spawn(move || while engine.do_chores() {}).map_err(cannot_spawn)?;
-            ledger.running =
-                Some(Running { tables: Vec::new(), bytes: 0, monitor: self.background.branch() });
+            ledger.running = Some(Running {
+                tables: Vec::new(),
+                bytes: 0,
+                sweep_bytes: 0,
+                monitor: self.background.branch(),
+            });
         }
         Ok(())
     }
@@ -136,7 +142,9 @@ impl Engine {
         } else {
             0
         };
-        ledger.running = Some(Running { tables, bytes, monitor: io.monitor.clone() });
+        let sweeps = matches!(chores[0], Chore::Fill { .. });
+        let sweep_bytes = if sweeps { sweeper.allowance.sweep_bytes } else { 0 };
+        ledger.running = Some(Running { tables, bytes, sweep_bytes, monitor: io.monitor.clone() });
         let is_replaced = |chore: &&Chore| {
             matches!(chore, Chore::Fill { .. } | Chore::Load { resident: None, .. })
         };
@@ -221,8 +229,9 @@ impl Engine {
                 let window =
                     sweeper.schedule.as_ref().map(|of| of.lock().first_window(io, outlook));
                 let mut extra = ExtraSink { table: table.id, sink: Some(new.sink()), filled: None };
-                if let Some(window) = window.transpose()?.flatten() {
-                    window.make_with(io, &residency, sweeper.allowance, &mut extra)?;
+                // A window's fault stops its own pass. One in this table shows in the sweep below.
+                if let Some(Ok(Some(window))) = window {
+                    window.make_with(io, &residency, sweeper.allowance, &mut extra);
                 }
                 let sweep = Sweep { io, table, memory_bytes: sweeper.allowance.sweep_bytes };
                 let tiers = extra

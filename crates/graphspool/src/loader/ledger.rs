@@ -81,7 +81,8 @@ impl Ledger {
     }
 
     pub fn chore_bytes(&self) -> u64 {
-        self.running.as_ref().map_or(0, |running| running.bytes)
+        let is_left = self.flights().is_empty();
+        self.running.as_ref().map_or(0, |of| of.bytes + if is_left { of.sweep_bytes } else { 0 })
     }
 
     /// The mapped topology of the running tenants.
@@ -112,7 +113,7 @@ impl Ledger {
             // Rows that may have been evicted are still served, while they are read back.
             holding.hot.count =
                 holding.hot.count.max(holding.resident.held_bytes() / width).min(most);
-            if holding.resident.held_bytes() > most * width {
+            if holding.resident.kept_bytes() > most * width {
                 holding.resident.release_from(most * width);
             }
             resident_bytes += most * width;

@@ -50,8 +50,12 @@ pub(super) fn draft(
         .map_or_else(|| sample_checked(&*demand.source, ticket, space, pool), Ok);
     // A thread that waits for its next batch must not keep rows that are given up meanwhile.
     space.reader.residency = Arc::default();
-    let arrays = arrays?;
+    let waited_s = space.pager.waited_s;
+    let arrays = arrays.inspect_err(|_| space.shrink())?;
     let sizes = Demand::sizes_of(&demand.lookups, &arrays, space);
+    if sizes.workspace > 2 * demand.sizes.workspace + (1 << 20) {
+        space.shrink();
+    }
     engine.hold_batch(&io, flight, &sizes)?;
     let (residency, places) = (engine.residency(), Array::places(&arrays));
     let fetch = |(lookup, Lookup { key, table, rows, .. }): (usize, &Lookup)| {
@@ -75,11 +79,7 @@ pub(super) fn draft(
     };
     let fetches = demand.lookups.iter().enumerate().map(fetch).collect::<Result<_>>()?;
     let mut draft = Draft::new(arrays, fetches);
-    (draft.stats.direct.read_s, draft.stats.direct.waited_s) =
-        (space.pager.waited_s, space.pager.waited_s);
-    if sizes.workspace > 2 * demand.sizes.workspace + (1 << 20) {
-        space.shrink();
-    }
+    (draft.stats.direct.read_s, draft.stats.direct.waited_s) = (waited_s, waited_s);
     Ok(draft)
 }
 

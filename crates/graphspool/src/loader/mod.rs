@@ -1,7 +1,7 @@
 //! Joins the modules above: one budget among a graph's tenants, and loaders that draw on it.
 //!
-//! Locks are taken in this order: a pass's jobs, its schedule, scratch's lock files (a hot file's
-//! before a window's), the ledger, and then any of the others, of which none is held with another.
+//! Locks are taken in this order: a pass's jobs, a hot file's lock file, a schedule, a window's lock
+//! file, the ledger, and then any of the others, of which none is held with another.
 
 mod calls;
 mod device;

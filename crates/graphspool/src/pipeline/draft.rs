@@ -221,7 +221,7 @@ impl Draft {
                     threads,
                 );
             }
-            fetch.hot.check(reader.io())?;
+            fetch.hot.finish_copy(reader.io(), fetch.table.row_bytes)?;
             let Fetch { key, table, count, .. } = fetch;
             self.arrays.push(Array {
                 key,

@@ -82,7 +82,7 @@ impl Paged {
         rest.resize(self.tail.len() + found.cold.len() * width, 0);
         read(reader, &mut rest[self.tail.len()..])?;
         gather(out, width, &found.slots, found.hot.bytes(self.blocks.row_bytes), &rest, None);
-        found.hot.check(reader.io())
+        found.hot.finish_copy(reader.io(), self.blocks.row_bytes)
     }
 
     /// Reads the elements at `positions`, which ascend, from the file.
@@ -127,7 +127,7 @@ impl Paged {
             out.copy_from_slice(&bytes[part.clone()]);
             Ok(())
         })?;
-        hot.check(reader.io())?;
+        hot.finish_copy(reader.io(), self.blocks.row_bytes)?;
         Ok(items)
     }
 

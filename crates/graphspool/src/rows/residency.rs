@@ -83,9 +83,13 @@ impl HotRows {
         self.set.ranking.is_none() && self.set.count == table.rows()
     }
 
-    /// To be called once its bytes have been copied, and before the copy is used.
-    pub fn check(&self, io: &Io) -> Result<()> {
-        if let Memory::Resident(resident) = &self.memory { resident.check(io) } else { Ok(()) }
+    /// To be called once its bytes have been copied, and before the copy is used. It checks them,
+    /// and releases again the rows that were given up meanwhile, which the copying mapped.
+    pub fn finish_copy(&self, io: &Io, width: usize) -> Result<()> {
+        let Memory::Resident(resident) = &self.memory else { return Ok(()) };
+        let checked = resident.check(io);
+        resident.release_touched(self.set.count * width as u64);
+        checked
     }
 }
 

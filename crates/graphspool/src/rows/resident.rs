@@ -25,6 +25,8 @@ pub struct Resident {
     memory: Memory,
     /// How much of its start is held in memory.
     held_bytes: AtomicU64,
+    /// How much is to stay mapped. It is more than is held only while pages may have been evicted.
+    kept_bytes: AtomicU64,
     /// How much has ever been checked. The lock is held while it is read in.
     checked_bytes: Mutex<u64>,
 }
@@ -52,7 +54,8 @@ impl Resident {
     fn map(source: &Arc<FileSource>) -> Result<Arc<Self>> {
         let mapping = Mapping::new(&*source.file.open()?)?;
         let memory = Memory::Mapped(mapping, source.clone(), source.file.first.status_ns.into());
-        Ok(Arc::new(Self { memory, held_bytes: 0.into(), checked_bytes: 0.into() }))
+        let [held_bytes, kept_bytes] = Default::default();
+        Ok(Arc::new(Self { memory, held_bytes, kept_bytes, checked_bytes: 0.into() }))
     }
 
     fn copy(io: &Io, table: &Table) -> Result<Arc<Self>> {
@@ -62,8 +65,9 @@ impl Resident {
             rest.split_off_mut(..bytes.len()).expect("sized above").copy_from_slice(bytes);
             Ok(())
         })?;
-        let (held_bytes, checked_bytes) = (table.bytes().into(), table.bytes().into());
-        Ok(Arc::new(Self { memory: Memory::Copied(buffer), held_bytes, checked_bytes }))
+        let [held_bytes, kept_bytes] = [table.bytes(); 2].map(AtomicU64::new);
+        let (memory, checked_bytes) = (Memory::Copied(buffer), table.bytes().into());
+        Ok(Arc::new(Self { memory, held_bytes, kept_bytes, checked_bytes }))
     }
 
     /// Maps an array of a scratch entry.
@@ -75,6 +79,10 @@ impl Resident {
 
     pub fn held_bytes(&self) -> u64 {
         self.held_bytes.load(Relaxed)
+    }
+
+    pub fn kept_bytes(&self) -> u64 {
+        self.kept_bytes.load(Relaxed)
     }
 
     /// Holds at least the first `bytes` in memory.
@@ -90,6 +98,7 @@ impl Resident {
             mapping.release_from(bytes as usize);
             *checked = end.max(*checked);
             self.held_bytes.store(bytes, Relaxed);
+            self.kept_bytes.fetch_max(bytes, Relaxed);
         }
         Ok(())
     }
@@ -101,6 +110,15 @@ impl Resident {
         {
             mapping.release_from(bytes as usize);
             self.held_bytes.fetch_min(bytes, Relaxed);
+            self.kept_bytes.fetch_min(bytes, Relaxed);
+        }
+    }
+
+    /// After a reader has touched the first `bytes`: what had been released is released again.
+    pub(super) fn release_touched(&self, bytes: u64) {
+        let kept = self.kept_bytes();
+        if bytes > kept {
+            self.release_from(kept);
         }
     }
 

@@ -108,9 +108,9 @@ impl Window {
         residency: &Arc<Residency>,
         allowance: Allowance,
         extra: &mut ExtraSink,
-    ) -> Result<()> {
+    ) {
         if self.thread.set(None).is_err() {
-            return Ok(());
+            return;
         }
         let Allowance { samplers, sweep_bytes: memory_bytes, .. } = allowance;
         let making = Making {
@@ -125,7 +125,6 @@ impl Window {
             io,
             Error::catch(|| making.obtain(self.steps.clone(), self.plan.bytes, Some(extra))),
         );
-        self.failure().map_or(Ok(()), Err)
     }
 
     pub(super) fn failure(&self) -> Option<Error> {
