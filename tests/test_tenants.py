@@ -207,6 +207,10 @@ def test_a_large_call_costs_later_calls_nothing(store, tmp_path):
     first, second = (loader_of(graph, [-1], nodes=np.arange(NODES), batch_size=1) for _ in "12")
     with pytest.raises(graphspool.BudgetError):
         first(np.arange(NODES))
-    for loader, seeds in [(first, [0]), (first, np.arange(1000, 9000)), (second, range(1000, 9000))]:
+    for loader, seeds in [
+        (first, [0]),
+        (first, np.arange(1000, 9000)),
+        (second, range(1000, 9000)),
+    ]:
         batch = loader(list(seeds))
         assert np.array_equal(batch.x, X[batch.n_id])
