@@ -194,7 +194,11 @@ impl Epoch {
         self.stages.admission.add_wait(now.elapsed());
         let draft = match received {
             Ok(draft) => draft?,
-            Err(RecvTimeoutError::Timeout) => return Ok(Next::NotYet),
+            Err(RecvTimeoutError::Timeout) => {
+                // The next batch may be waiting for these, if a spool understates its largest.
+                self.permits.clear();
+                return Ok(Next::NotYet);
+            }
             Err(RecvTimeoutError::Disconnected) => return Ok(Next::End),
         };
         self.is_hungry.store(false, Relaxed);

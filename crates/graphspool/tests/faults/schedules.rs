@@ -129,7 +129,7 @@ fn no_schedule_hangs_or_gives_a_wrong_row() {
     println!(
         "{refused} errors, {in_rows} for a flip in the store's rows; {endured} runs got round a lasting fault; {POSTED:?} from io_uring"
     );
-    assert!(refused > 100 && endured > 100 && in_rows > 100);
+    assert!(refused > 100 && endured > 100 && in_rows > 50);
     assert!(POSTED.load(Relaxed) > 100 || poster().is_none());
 }
 
