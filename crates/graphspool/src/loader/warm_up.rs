@@ -15,8 +15,9 @@ use crate::rows::{HotFile, Table};
 const BRIEF_S: f64 = 1.0;
 /// Less than this comes into memory briefly from any disk, which then need not be measured.
 const BRIEF_BYTES: u64 = 16 << 20;
-/// A batch whose reads take more of the filler's time than this would come hardly any sooner.
-const MOST_DIRECT_SHARE: f64 = 0.75;
+/// A batch whose reads take longer than this many times the filler's would come hardly any sooner.
+/// It is above one because the filler also ranks and writes.
+const MOST_DIRECT_FACTOR: f64 = 1.5;
 /// While the consumer only waits, direct reads get this share of the disk's time.
 const WAITING_SHARE: f64 = 0.125;
 
@@ -46,7 +47,7 @@ impl WarmUp {
         let targets = ledger.rearrange(engine, io);
         engine.fill_behind(&mut ledger, &targets)?;
         drop((targets, ledger));
-        match direct_s.filter(|&direct_s| direct_s <= BRIEF_S.max(MOST_DIRECT_SHARE * fill_s)) {
+        match direct_s.filter(|&direct_s| direct_s <= BRIEF_S.max(MOST_DIRECT_FACTOR * fill_s)) {
             Some(direct_s) => Ok(Some(Self { started: Instant::now(), direct_s, served: 0 })),
             None => {
                 engine.wait_for_filler(&io.monitor).and_then(|()| flight.check()).map(|()| None)
@@ -54,7 +55,7 @@ impl WarmUp {
         }
     }
 
-    /// About how long the chores will take. It is infinite if they need the pass's own memory.
+    /// About how long the chores will read. It is infinite if they need the pass's own memory.
     fn fill_s(engine: &Engine, io: &Io, flight: &Flight, targets: &Targets) -> Result<f64> {
         let (chores, residency) = (engine.ledger.lock().chores(targets), engine.residency());
         let is_cold =
