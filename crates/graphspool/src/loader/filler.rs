@@ -9,7 +9,7 @@ use crate::base::error::Kind;
 use crate::base::progress::{Monitor, TICK};
 use crate::base::sync::Mutex;
 use crate::budget::Allowance;
-use crate::io::Io;
+use crate::io::{BLOCK_BYTES, Io};
 use crate::memory::{cannot_spawn, trim_heap};
 use crate::plan::{Demand, Outlook};
 use crate::rows::{HotFile, HotSet, Ranking, Resident, Space, Sweep, Table, TableId};
@@ -17,7 +17,7 @@ use crate::scratch::{Found, optional};
 use crate::window::{ExtraSink, Schedule};
 use crate::{Error, Result};
 
-/// A load is given so much at a time, since the placement may change meanwhile.
+/// A load is given so much at a time, so that batches get its first rows early.
 const LOAD_STEP_BYTES: u64 = 512 << 20;
 /// What a sweep takes of the memory that the rows which it copies do not have yet.
 const MAX_BORROWED_BYTES: u64 = 128 << 20;
@@ -196,8 +196,13 @@ impl Engine {
             },
             Ok,
         )?;
-        resident
-            .hold(io, (rows * table.row_bytes as u64).min(resident.held_bytes() + LOAD_STEP_BYTES))
+        let bytes = (rows * table.row_bytes as u64).min(resident.held_bytes() + LOAD_STEP_BYTES);
+        resident.keep(bytes);
+        // The placement may have shrunk since the chore was listed.
+        if bytes > resident.held_bytes() + BLOCK_BYTES {
+            self.ledger.lock().rearrange(self, io);
+        }
+        resident.hold_kept(io, bytes)
     }
 
     fn rank(&self, io: &Io, table: &Table, space: Space, ranker: &Demand) -> Result<()> {

@@ -113,7 +113,7 @@ impl Ledger {
             // Rows that may have been evicted are still served, while they are read back.
             holding.hot.count =
                 holding.hot.count.max(holding.resident.held_bytes() / width).min(most);
-            if holding.resident.kept_bytes() > most * width {
+            if holding.resident.kept_bytes().max(holding.resident.held_bytes()) > most * width {
                 holding.resident.release_from(most * width);
             }
             resident_bytes += most * width;

@@ -25,7 +25,7 @@ pub struct Resident {
     memory: Memory,
     /// How much of its start is held in memory.
     held_bytes: AtomicU64,
-    /// How much is to stay mapped. It is more than is held only while pages may have been evicted.
+    /// How much is to stay mapped. It is more than is held during a load, and after evictions.
     kept_bytes: AtomicU64,
     /// How much has ever been checked. The lock is held while it is read in.
     checked_bytes: Mutex<u64>,
@@ -87,30 +87,48 @@ impl Resident {
 
     /// Holds at least the first `bytes` in memory.
     pub fn hold(&self, io: &Io, bytes: u64) -> Result<()> {
+        self.keep(bytes);
+        self.hold_up_to(io, || bytes)
+    }
+
+    /// Says that the first `bytes` are about to be held.
+    pub fn keep(&self, bytes: u64) {
+        self.kept_bytes.fetch_max(bytes, Relaxed);
+    }
+
+    /// Reads in what is kept, up to `bytes`, and stops short of what is released meanwhile.
+    pub fn hold_kept(&self, io: &Io, bytes: u64) -> Result<()> {
+        let least = AtomicU64::new(bytes);
+        self.hold_up_to(io, || {
+            let kept = self.kept_bytes();
+            least.fetch_min(kept, Relaxed).min(kept)
+        })
+    }
+
+    /// `limit` never rises.
+    fn hold_up_to(&self, io: &Io, limit: impl Fn() -> u64 + Sync) -> Result<()> {
         let Memory::Mapped(mapping, source, _) = &self.memory else { return Ok(()) };
         let mut checked = self.checked_bytes.lock();
-        let held = self.held_bytes();
-        if held < bytes {
-            let loaded = Self::load(io, mapping, source, held..bytes, *checked);
+        let (held, asked) = (self.held_bytes(), limit());
+        if held < asked {
+            let loaded = Self::load(io, mapping, source, (held, &limit), *checked);
             let end =
                 loaded.map_err(|e| source.blame(source.file.check_stamp().err().unwrap_or(e)))?;
+            let bytes = limit();
             // Blocks are read whole.
             mapping.release_from(bytes as usize);
-            *checked = end.max(*checked);
+            *checked = (if bytes < asked { bytes } else { end }).max(*checked);
             self.held_bytes.store(bytes, Relaxed);
-            self.kept_bytes.fetch_max(bytes, Relaxed);
         }
         Ok(())
     }
 
-    /// Holds no more than the first `bytes`, unless it is being read in just now.
+    /// Holds no more than the first `bytes`.
     pub fn release_from(&self, bytes: u64) {
-        if let (Memory::Mapped(mapping, ..), Some(_idle)) =
-            (&self.memory, self.checked_bytes.try_lock())
-        {
-            mapping.release_from(bytes as usize);
-            self.held_bytes.fetch_min(bytes, Relaxed);
+        if let Memory::Mapped(mapping, ..) = &self.memory {
             self.kept_bytes.fetch_min(bytes, Relaxed);
+            self.held_bytes.fetch_min(bytes, Relaxed);
+            mapping.release_from(bytes as usize);
         }
     }
 
@@ -122,15 +140,16 @@ impl Resident {
         }
     }
 
-    /// Reads in the blocks of `bytes`, checks those past `checked`, and returns where they end.
+    /// Reads in the blocks from `held` to `limit`, checks those past `checked`, and returns where
+    /// they end if `limit` has not fallen.
     fn load(
         io: &Io,
         mapping: &Mapping,
         source: &FileSource,
-        bytes: Range<u64>,
+        (held, limit): (u64, &(dyn Fn() -> u64 + Sync)),
         checked: u64,
     ) -> Result<u64> {
-        let (Range { start: held, end: bytes }, path) = (bytes, source.file.path());
+        let (bytes, path) = (limit(), source.file.path());
         let blocks: Vec<(Range<u64>, u32)> = (source.extents.iter())
             .flat_map(|extent| {
                 let starts = (extent.offset..extent.end()).step_by(BLOCK_BYTES as usize);
@@ -142,6 +161,9 @@ impl Resident {
         let task =
             io.monitor.task(format!("loading {}", path.display()), bytes.saturating_sub(held), "B");
         let load = |(range, sum): &(Range<u64>, u32)| {
+            if range.start >= limit() {
+                return Ok(());
+            }
             let place = range.start as usize..range.end as usize;
             mapping.populate(place.clone())?;
             if range.end > checked && crc32c::crc32c(&mapping.as_ref()[place]) != *sum {
@@ -170,7 +192,8 @@ impl Resident {
             if status_ns != checked_ns.load(Relaxed) {
                 // Its time was set back, or it only got another name or mode.
                 let mut checked = self.checked_bytes.lock();
-                *checked = Self::load(io, mapping, source, 0..*checked, 0)?;
+                let bytes = *checked;
+                *checked = Self::load(io, mapping, source, (0, &|| bytes), 0)?;
                 checked_ns.store(status_ns, Relaxed);
             }
             if mapping.has_failed() {
@@ -249,7 +272,8 @@ impl Table {
             };
             for start in (0..array.bytes()).step_by(CHECKED_AT_ONCE_BYTES as usize) {
                 let stretch = start..start + CHECKED_AT_ONCE_BYTES;
-                *resident.checked_bytes.lock() = Resident::load(io, mapping, source, stretch, 0)?;
+                *resident.checked_bytes.lock() =
+                    Resident::load(io, mapping, source, (stretch.start, &|| stretch.end), 0)?;
                 mapping.unmap_pages();
             }
             Ok(Some(resident))
