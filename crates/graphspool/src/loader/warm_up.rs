@@ -17,7 +17,7 @@ const BRIEF_S: f64 = 1.0;
 const BRIEF_BYTES: u64 = 16 << 20;
 /// A batch whose reads take longer than this many times the filler's would come hardly any sooner.
 /// It is above one because the filler also ranks and writes.
-const MOST_DIRECT_FACTOR: f64 = 1.5;
+const MOST_DIRECT_FACTOR: f64 = 3.0;
 /// While the consumer only waits, direct reads get this share of the disk's time.
 const WAITING_SHARE: f64 = 0.125;
 
