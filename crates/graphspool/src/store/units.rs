@@ -13,8 +13,6 @@ use crate::io::{Io, OutputFile};
 const SECTOR_BYTES: u64 = 512;
 /// An array up to this size is read whole to be checked, and gets no file of unit checksums.
 pub const UNITLESS_BYTES: u64 = 16 << 10;
-#[cfg(target_arch = "x86_64")]
-const SHORT_BYTES: usize = 2048;
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// How an array's bytes fall into units. Places count from the array's first byte.
@@ -50,24 +48,8 @@ impl Units {
 
     #[inline]
     pub fn checksum(&self, unit: &[u8]) -> u32 {
-        #[cfg(target_arch = "x86_64")]
-        if unit.len() <= SHORT_BYTES && is_x86_feature_detected!("sse4.2") {
-            // SAFETY: the processor has the instruction.
-            return unsafe { short_checksum(self.seed, unit) };
-        }
         crc32c::crc32c_append(self.seed, unit)
     }
-}
-
-/// The library is made for long buffers, and on rows took a tenth of a sweeping run's CPU time.
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "sse4.2")]
-fn short_checksum(seed: u32, unit: &[u8]) -> u32 {
-    use std::arch::x86_64::{_mm_crc32_u8, _mm_crc32_u64};
-    let (words, rest) = unit.as_chunks();
-    let add = |sum, word: &[u8; 8]| _mm_crc32_u64(sum, u64::from_le_bytes(*word));
-    let sum = words.iter().fold(u64::from(!seed), add) as u32;
-    !rest.iter().fold(sum, |sum, &byte| _mm_crc32_u8(sum, byte))
 }
 
 /// What a manifest says of an array's unit checksums.
