@@ -118,12 +118,8 @@ impl Table {
         let inline = rows.len() <= INLINE_ROWS && out.len() <= INLINE_BYTES;
         readers.with(py, inline, |reader| {
             let (placed, held) = (reader.residency.of(table), table.held_rows());
-            table.read_beside(
-                if placed.set.count > held.set.count { &placed } else { &held },
-                reader,
-                rows,
-                out,
-            )
+            let hot = if placed.set.count > held.set.count { &placed } else { &held };
+            table.decoding(rows, out, |rows, out| table.read_beside(hot, reader, rows, out))
         })
     }
 
@@ -139,12 +135,19 @@ impl Table {
             let mut out = &mut *out;
             let task =
                 reader.io().monitor.task(format!("reading {}", table.label), out.len() as u64, "B");
-            table.read_range(reader, start..stop, |bytes| {
-                out.split_off_mut(..bytes.len())
-                    .expect("sized by the caller")
-                    .copy_from_slice(bytes);
-                task.advance(bytes.len() as u64)
-            })
+            let mut next = |bytes: usize| {
+                task.advance(bytes as u64)?;
+                Ok(out.split_off_mut(..bytes).expect("sized by the caller"))
+            };
+            let Some(codec) = table.codec() else {
+                let copy = |bytes: &[u8]| next(bytes.len()).map(|out| out.copy_from_slice(bytes));
+                return table.read_range(reader, start..stop, copy);
+            };
+            let decode = |rows: &[u8]| {
+                let bytes = rows.len() / table.row_bytes * codec.decoded_row_bytes();
+                next(bytes).map(|out| codec.decode_rows(rows, out))
+            };
+            table.read_range(reader, start..stop, rows::whole_rows(table.row_bytes, decode))
         })
     }
 }

@@ -266,6 +266,7 @@ impl Builder<'_> {
         let stamp = stamp.expect("a file has a stamp");
         let file = FileEntry { path: path.to_string_lossy().into(), stamp };
         Ok(ArrayEntry {
+            codec: None,
             dtype: input.dtype,
             shape: input.shape.clone(),
             file,

@@ -54,7 +54,8 @@ impl DeviceRows {
         keys: Vec<String>,
     ) -> Self {
         let name = fingerprint(&(table.key(), ranking.as_ref().map(|of| &of.id), count));
-        Self { name, dtype: table.dtype, shape: table.shape_of(count), keys, table, ranking }
+        let (dtype, shape) = (table.decoded_dtype(), table.decoded_shape_of(count));
+        Self { name, dtype, shape, keys, table, ranking }
     }
 
     /// Prefixes of a spool's hot files, within `bytes`.
@@ -66,8 +67,9 @@ impl DeviceRows {
             found.push((keys.collect::<Vec<_>>(), column, table));
         }
         found.retain(|(keys, ..)| !keys.is_empty());
-        let offers =
-            found.iter().map(|(_, of, table)| Offer::new(table.row_bytes, &of.tiers, u64::MAX));
+        let offers = found
+            .iter()
+            .map(|(_, of, table)| Offer::new(table.decoded_row_bytes(), &of.tiers, u64::MAX));
         let counts = share_out(&offers.collect::<Vec<_>>(), bytes);
         let device_rows = found.into_iter().zip(counts).filter(|(_, count)| *count > 0);
         let on_device = |((keys, _, table), count): ((_, _, Arc<Table>), u64)| {
@@ -106,10 +108,11 @@ impl DeviceRows {
     /// Fills `out` with its next rows from row `start` of the table on, so that the file is
     /// read in order. Returns their slots, and the row to go on from.
     pub fn read(&self, reader: &mut Reader, start: u64, out: &mut [u8]) -> Result<(Vec<u64>, u64)> {
-        let width = self.table.row_bytes;
+        let width = self.table.decoded_row_bytes();
         let held = (start..self.table.rows()).filter_map(|row| Some((row, self.slot(row)?)));
         let (rows, slots): (Vec<u64>, Vec<u64>) = held.take(out.len() / width).unzip();
-        self.table.read_into(reader, &rows, &mut out[..rows.len() * width])?;
+        let read = |rows: &[u64], out: &mut [u8]| self.table.read_into(reader, rows, out);
+        self.table.decoding(&rows, &mut out[..rows.len() * width], read)?;
         Ok((slots, rows.last().map_or(start, |row| row + 1)))
     }
 }
@@ -154,8 +157,9 @@ impl WithDeviceRows {
                 None => columns.push((table.clone(), ranking, vec![key.clone()])),
             }
         }
-        let offers =
-            columns.iter().map(|(table, of, _)| Offer::new(table.row_bytes, &of.tiers, u64::MAX));
+        let offers = columns
+            .iter()
+            .map(|(table, of, _)| Offer::new(table.decoded_row_bytes(), &of.tiers, u64::MAX));
         let counts = share_out(&offers.collect::<Vec<_>>(), bytes);
         let device_rows: Vec<DeviceRows> = (columns.into_iter().zip(counts))
             .filter(|(_, count)| *count > 0)

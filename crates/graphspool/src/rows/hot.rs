@@ -89,7 +89,7 @@ impl NewHotFile<'_> {
         let Self { table, set, file, building } = self;
         let (dtype, shape, file) =
             (table.dtype, table.shape_of(set.count), FileEntry::seal(&file)?);
-        let rows = ArrayEntry { dtype, shape, file, extents, units: None };
+        let rows = ArrayEntry { dtype, shape, file, extents, units: None, codec: None };
         let index = Index { ranking: set.name().0.into(), rows };
         HotFile::open(io, &index, building.publish(io, &index)?)
     }

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod checks;
+mod codec;
 mod gather;
 mod hot;
 mod locate;
@@ -16,6 +17,7 @@ mod sweep;
 mod table;
 
 pub use catalog::Catalog;
+pub use codec::Codec;
 pub use gather::gather;
 pub use hot::{HotFile, NewHotFile};
 pub use locate::Located;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 use super::checks::UnitChecksums;
-use super::{HotRows, Resident};
+use super::{Codec, HotRows, Resident};
 use crate::base::error::{Kind, fail};
 use crate::base::sync::Mutex;
 use crate::io::folder::Volume;
@@ -27,6 +27,7 @@ pub struct FileRows<'a> {
     pub is_watched: bool,
 }
 
+/// Its type, shape and sizes are those of the stored rows, which with a codec are plain bytes.
 pub struct Table {
     pub id: TableId,
     /// How messages name it.
@@ -37,6 +38,7 @@ pub struct Table {
     pub(super) source: Source,
     /// Its bytes in memory, while anyone holds them, so that they are there only once.
     pub(super) resident: Mutex<Weak<Resident>>,
+    codec: Option<Codec>,
     key: OnceLock<String>,
     owner: String,
 }
@@ -111,8 +113,8 @@ impl Table {
         let row_bytes = shape[1..].iter().product::<u64>() as usize * dtype.bytes();
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let id = TableId(COUNT.fetch_add(1, Relaxed));
-        let (resident, key, owner) = Default::default();
-        Self { id, label, dtype, shape, row_bytes, source, resident, key, owner }
+        let (resident, codec, key, owner) = Default::default();
+        Self { id, label, dtype, shape, row_bytes, source, resident, codec, key, owner }
     }
 
     pub fn in_memory(label: String, dtype: Dtype, shape: Vec<u64>, bytes: Bytes) -> Self {
@@ -187,9 +189,14 @@ impl Table {
             entry,
             ..FileSource::new(file, array.offset(), array.bytes())
         };
-        let table = Self::new(label, array.dtype, array.shape.clone(), Source::File(source.into()));
+        let codec = Codec::of(array);
+        let (dtype, shape) = match &codec {
+            Some(codec) => (Dtype::Uint8, vec![array.rows(), codec.stored_row_bytes() as u64]),
+            None => (array.dtype, array.shape.clone()),
+        };
+        let table = Self::new(label, dtype, shape, Source::File(source.into()));
         table.key.get_or_init(|| fingerprint(&(owner, &array.file.path, &array.extents)));
-        Ok(Self { owner: owner.into(), ..table })
+        Ok(Self { owner: owner.into(), codec, ..table })
     }
 
     /// The same file with `count` of these rows in each. What is left over is in none.
@@ -212,6 +219,42 @@ impl Table {
     /// The shape of `rows` of its rows.
     pub fn shape_of(&self, rows: u64) -> Vec<u64> {
         [&[rows], &self.shape[1..]].concat()
+    }
+
+    /// What turns its stored rows into floats, if they are quantised.
+    pub fn codec(&self) -> Option<&Codec> {
+        self.codec.as_ref()
+    }
+
+    /// The type that readers get, with or without a codec.
+    pub fn decoded_dtype(&self) -> Dtype {
+        self.codec().map_or(self.dtype, Codec::dtype)
+    }
+
+    pub fn decoded_shape_of(&self, rows: u64) -> Vec<u64> {
+        self.codec().map_or_else(|| self.shape_of(rows), |codec| codec.shape_of(rows))
+    }
+
+    pub fn decoded_row_bytes(&self) -> usize {
+        self.codec().map_or(self.row_bytes, Codec::decoded_row_bytes)
+    }
+
+    /// Fills `out` with decoded `rows`, where `read` copies stored ones, some at a time.
+    pub fn decoding(
+        &self,
+        rows: &[u64],
+        out: &mut [u8],
+        mut read: impl FnMut(&[u64], &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        const STEP_BYTES: usize = 4 << 20;
+        let Some(codec) = self.codec() else { return read(rows, out) };
+        let (step, mut stored) = (STEP_BYTES.div_ceil(self.row_bytes), Vec::new());
+        for (rows, out) in rows.chunks(step).zip(out.chunks_mut(step * codec.decoded_row_bytes())) {
+            stored.resize(rows.len() * self.row_bytes, 0);
+            read(rows, &mut stored)?;
+            codec.decode_rows(&stored, out);
+        }
+        Ok(())
     }
 
     /// Names the contents, for what is cached from them.

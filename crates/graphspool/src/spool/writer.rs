@@ -168,10 +168,13 @@ fn seal(
     let file = FileEntry { path: path.to_string_lossy().into(), stamp: file.sync()? };
     let bytes: u64 = extents.iter().map(|extent| extent.bytes).sum();
     let (dtype, shape) = match like {
-        Some(table) => (table.dtype, table.shape_of(bytes / table.row_bytes as u64)),
+        Some(table) => {
+            (table.decoded_dtype(), table.decoded_shape_of(bytes / table.row_bytes as u64))
+        }
         None => (Dtype::Uint8, vec![bytes]),
     };
-    Ok(ArrayEntry { dtype, shape, file, extents, units: None })
+    let codec = like.and_then(Table::codec).map(|codec| codec.entry().clone().into());
+    Ok(ArrayEntry { dtype, shape, file, extents, units: None, codec })
 }
 
 /// One batch, ready to be written.
@@ -191,10 +194,11 @@ fn encode(
 ) -> Result<Encoded> {
     for Lookup { key, table, rows, .. } in &order.embedded {
         let rows = Array::ids(&arrays, rows);
-        let mut data = pool.take(rows.len() * table.row_bytes)?;
-        table.read_into(&mut space.reader, rows, &mut data)?;
-        let shape = table.shape_of(rows.len() as u64);
-        arrays.push(Array { key: key.clone(), dtype: table.dtype, shape, data });
+        let mut data = pool.take(rows.len() * table.decoded_row_bytes())?;
+        table
+            .decoding(rows, &mut data, |rows, out| table.read_into(&mut space.reader, rows, out))?;
+        let shape = table.decoded_shape_of(rows.len() as u64);
+        arrays.push(Array { key: key.clone(), dtype: table.decoded_dtype(), shape, data });
     }
     let (mut bytes, mut cold, mut size) = (Vec::new(), Vec::new(), Largest::default());
     for array in &arrays {
@@ -208,7 +212,7 @@ fn encode(
             let slots = bytemuck::cast_slice(located.slots(rows));
             record::encode(&mut bytes, Dtype::Int64, &[rows.len() as u64], slots);
             size.record_bytes += 16 * rows.len() as u64;
-            size.rows_bytes += (rows.len() * table.row_bytes) as u64;
+            size.rows_bytes += (rows.len() * table.decoded_row_bytes()) as u64;
             size.pack_bytes += (located.cold.len() * table.row_bytes) as u64;
             cold.push((column, located.cold));
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dtype, Units, UnitsEntry, UnitsWriter};
+use super::{CodecEntry, Dtype, Units, UnitsEntry, UnitsWriter};
 use crate::Result;
 use crate::io::{Extent, Io, OutputFile, Stamp, Stream};
 
@@ -40,6 +40,9 @@ pub struct ArrayEntry {
     /// Absent from small arrays, from spools, and from what version 1 of the store wrote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub units: Option<Box<UnitsEntry>>,
+    /// If its rows are quantised. `dtype` and `shape` are then those of the decoded rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub codec: Option<Box<CodecEntry>>,
 }
 
 impl ArrayEntry {
@@ -62,13 +65,20 @@ impl ArrayEntry {
 
     /// Whether shape, extents and file size agree, so that later arithmetic cannot overflow.
     pub fn is_sound(&self) -> bool {
-        let product = |bytes: u64, &len: &u64| bytes.checked_mul(len).filter(|&n| n < 1 << 62);
         !self.shape.is_empty()
             && self.extents.iter().all(|e| e.is_sound() && e.end() <= self.file.stamp.bytes)
             && self.extents.windows(2).all(|pair| pair[0].end() == pair[1].offset)
-            && self.shape.iter().rev().try_fold(self.dtype.bytes() as u64, product)
-                == Some(self.bytes())
+            && self.bytes_by_shape() == Some(self.bytes())
             && self.units.iter().all(|units| units.fits(self.bytes()))
+    }
+
+    fn bytes_by_shape(&self) -> Option<u64> {
+        let product = |bytes: u64, &len: &u64| bytes.checked_mul(len).filter(|&n| n < 1 << 62);
+        let decoded_bytes = self.shape.iter().rev().try_fold(self.dtype.bytes() as u64, product)?;
+        let Some(codec) = &self.codec else { return Some(decoded_bytes) };
+        let width =
+            self.shape[1..].iter().try_fold(1, product).filter(|&of| codec.fits(self.dtype, of))?;
+        product(CodecEntry::row_bytes(codec.bits, self.dtype, width as usize) as u64, &self.rows())
     }
 }
 
@@ -124,7 +134,7 @@ impl ArrayWriter {
         };
         let extents = vec![self.stream.flush(&self.file)?.clone()];
         let file = FileEntry::seal(&self.file)?;
-        let entry = ArrayEntry { dtype: self.dtype, shape, file, extents, units };
+        let entry = ArrayEntry { dtype: self.dtype, shape, file, extents, units, codec: None };
         assert!(entry.is_sound(), "what was written fits the shape");
         Ok(entry)
     }

@@ -1,6 +1,7 @@
 //! The store on disk: its manifest, its arrays and their checksums.
 
 mod array;
+mod codec;
 pub(crate) mod consistency;
 pub mod document;
 mod dtype;
@@ -11,6 +12,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use array::{ArrayEntry, ArrayWriter, FileEntry};
+pub use codec::CodecEntry;
 pub use document::Format;
 pub use dtype::Dtype;
 pub use manifest::{Arrays, Manifest, NodeType, Relation};
