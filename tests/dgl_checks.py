@@ -51,6 +51,18 @@ for shape in (True, False):
     loader.spool(work / f"spool-{shape}")
     check_nodes(graphspool.Spool(work / f"spool-{shape}"))
 
+
+def on_papers(batch):
+    block = batch[2][0]
+    rows = {kind: torch.zeros(block.num_src_nodes(kind), 5) for kind in block.srctypes}
+    rows["paper"] = block.srcnodes["paper"].data["x"][:, :5].float()
+    return layers[1](batch[2][1], layers[0](block, rows))["paper"]
+
+
+options = {"nodes": ("paper", "val"), "columns": {"paper": ["x"]}, "layers": True, "fold": "mean"}
+folded = DataLoader(graphspool.Loader(graph, [3, 4], **options))
+assert next(iter(folded))[0]["paper"][-1] == -1 and folded.check_fold(on_papers) < 0.01
+
 links = np.load(source / "author___writes___paper/edge_index.npy")[:, :20]
 for mode in ("binary", "triplet"):
     negatives = {"mode": mode, "amount": 2}

@@ -48,6 +48,9 @@ class Copier:
         self, storage: Any, layout: tuple[int, int, int], pieces: list[int], rows: np.ndarray
     ) -> np.ndarray | None: ...
 
+def fold(
+    how: tuple[str, str, str], members: np.ndarray, sizes: np.ndarray, out: np.ndarray
+) -> None: ...
 def checksum(bytes: np.ndarray, before: int) -> int: ...
 
 class Graph:

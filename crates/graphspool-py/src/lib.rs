@@ -3,6 +3,7 @@
 mod convert;
 mod deriving;
 mod engine;
+mod folding;
 mod hiding;
 mod ids;
 mod importing;
@@ -23,6 +24,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<ids::IdMapper>()?;
     module.add_class::<importing::Import>()?;
     module.add_function(wrap_pyfunction!(deriving::derive, module)?)?;
+    module.add_function(wrap_pyfunction!(folding::fold, module)?)?;
     module.add_function(wrap_pyfunction!(hiding::visible_edges, module)?)?;
     module.add_function(wrap_pyfunction!(deriving::upgrade, module)?)?;
     module.add_class::<loader::Loader>()?;

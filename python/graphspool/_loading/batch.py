@@ -90,6 +90,9 @@ class Batch:
         groups = [*self.edges.values(), *self.nodes.values()]
         return {name: value for fields in groups for name, value in fields.items()}
 
+    def _has_layers(self) -> bool:
+        return self._layers
+
     def __repr__(self) -> str:
         def show(fields: Fields) -> str:
             sized = {k: list(v.shape) if hasattr(v, "shape") else v for k, v in fields.items()}
@@ -148,6 +151,11 @@ def assemble(layout: Layout, raw: list[Raw]) -> Batch:
 
 def fields_of(batch: Batch, owner: Owner) -> Fields:
     return batch.nodes[owner] if isinstance(owner, str) else batch.edges[owner]
+
+
+def expands_every_node(batch: Batch) -> bool:
+    """Whether it was sampled with `layers=True`."""
+    return batch._has_layers()
 
 
 def take_pending(batch: Batch) -> list[tuple[Fields, str]]:

@@ -1,5 +1,6 @@
 """`device=`: batches as torch tensors, sent ahead while the model works on the one before."""
 
+import copy
 import json
 import math
 import time
@@ -95,6 +96,11 @@ class Sender:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_tiers": {}, "totals": Counter(), "wait_s": 0.0}
+
+    def without_tiers(self) -> "Sender":
+        twin = copy.copy(self)
+        twin.tier_bytes = 0
+        return twin
 
     def device(self) -> torch.device:
         """Found at each use, since a rank may choose its GPU after making its loaders."""

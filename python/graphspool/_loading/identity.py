@@ -61,6 +61,7 @@ def of_request(request: Request) -> Identity:
         "temporal_strategy": "last" if (described["time"] or {}).get("last") else "uniform",
         "time_window": (described["time"] or {}).get("window"),
         "neg_sampling": negatives and json.dumps([negatives.mode, float(negatives.amount)]),
+        "fold": options.fold,
         "held_out": json.dumps(sorted(request.held_out)),
     }
     # The plainest come first, since the first difference is the one that is reported.

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -15,11 +15,13 @@ from .._arrays import SMALL_BYTES, LiveArray, Watch, cut, dtype_of
 from .._base import (
     EDGE,
     MAX_SPOOL_EXTENTS,
+    BudgetError,
     InputError,
     Owner,
     PathLike,
     Size,
     absolute,
+    dtype_name,
     is_tensor,
     parse_size,
     unknown,
@@ -31,6 +33,8 @@ from .._graph import Cutter, Graph, InnerGraph, inner_graph
 from .._importers import as_graph
 from .batch import Batch, Pending, Raw, fields_of, with_negatives
 from .explain import explain
+from .fold_check import compare
+from .folding import Members
 from .identity import Identity, of_request
 from .options import Sampling, check_samplers
 from .passes import Custom, Pass, Passes, Position, sender_of
@@ -104,7 +108,8 @@ class Loader(Passes):
         **sampling: `shuffle`, `drop_last`, `columns`, `replace`, `disjoint`, `subgraph_type`,
             `layers`, `shared_fanout`, `weight_attr`, `time_attr`, `temporal_strategy`,
             `strict_time`, `time_window`, `input_time`, `edge_label`, `edge_label_time`,
-            `neg_sampling`, `filter_negatives`, `exclude_targets`, `aligned` and `held_out`.
+            `neg_sampling`, `filter_negatives`, `exclude_targets`, `aligned`, `held_out`, and
+            `fold`, which `docs/folding.md` describes.
     """
 
     #: The first release's pickles lack it.
@@ -284,8 +289,12 @@ class Loader(Passes):
             if field == "edge_label" and group[0] == "s" and layout.negatives:
                 shift = layout.seeds[int(group[1:])].shift_labels
                 take = partial(_take_with_negatives, take, len(fields[field]), shift)
+            make = partial(take, chosen)
+            if self._options.fold and group[0] != "s":
+                members = Members.of(ids, group, self._options.fold)
+                make = partial(members.fold, take, f"column {field!r}")
             # A sender assembles a batch ahead, on a thread that must not read the user's memory.
-            fields[field] = take(chosen) if self._sender is None else Pending(partial(take, chosen))
+            fields[field] = make() if self._sender is None else Pending(make)
         if probes:
             # They wait for the consumer as rows do, behind a field that every batch has.
             fields = fields_of(batch, layout.seeds[0].of)
@@ -367,6 +376,52 @@ class Loader(Passes):
         self._calls += 1
         order = ([CALLED_FROM + self._calls], (chosen, np.array([len(chosen)])))
         return next(self._run(self._pass(0, order, _OF_A_CALL), 1))
+
+    def check_fold(self, forward: Callable[[Any], Any]) -> float:
+        """Compare a model's outputs on one batch, plain and folded. The loader stays as it is.
+
+        Args:
+            forward: gives the seeds' outputs for a batch, without dropout.
+
+        Returns:
+            The largest difference. If rounding cannot explain it, an error says what may.
+        """
+        self._follow(between_passes=True)
+        options, count = self._options, self._request.count
+        if options.fold is None:
+            raise InputError("this loader does not fold. Give it fold='mean', 'sum' or 'max'.")
+        if not count:
+            raise InputError("check_fold needs a batch, and there are no seeds. Give some.")
+        size = min(int(options.batch_size), count)
+        while True:
+            try:
+                plain = self._twin(None, size)
+                break
+            except BudgetError:
+                # A budget that holds folded batches need not hold a plain one.
+                if not (size := size // 2):
+                    raise
+        positions = np.arange(size) * count // size
+
+        def batch(twin: Loader) -> Any:
+            twin._calls = 0
+            return twin(positions)
+
+        batches = partial(batch, plain), partial(batch, self._twin(options.fold, size))
+        folded = (of for of in self._request.lookups if of.rows.startswith("fold/"))
+        dtypes = [dtype_name(of.column.dtype, of.key) for of in folded]
+        return compare(forward, batches, options.fold, dtypes, options.layers)
+
+    def _twin(self, fold: str | None, batch_size: int) -> "Loader":
+        """A loader of the same samples, with statistics of its own."""
+        twin = object.__new__(type(self))
+        options = replace(self._options, fold=fold, batch_size=batch_size, drop_last=False)
+        sender = self._sender and self._sender.without_tiers()
+        vars(twin).update(vars(self), _options=options, _tier_bytes=0, _sender=sender)
+        twin._watch_seeds()
+        twin._bind()
+        twin._engine()
+        return twin
 
     def explain(self) -> str:
         """The plan, the split of the budget, and the predicted time for an epoch.

@@ -21,6 +21,7 @@ from .._base import (
     wrong_form,
 )
 from .._graph import InnerGraph
+from .folding import REDUCTIONS
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Sampling:
     exclude_targets: bool = False
     aligned: bool = False
     held_out: Any = None
+    fold: str | None = None
 
     def __post_init__(self) -> None:
         for of in fields(self):
@@ -57,6 +59,7 @@ class Sampling:
                 object.__setattr__(self, of.name, flag(getattr(self, of.name), of.name))
         column_name(self.time_attr, "time_attr")
         column_name(self.weight_attr, "weight_attr")
+        object.__setattr__(self, "fold", one_of(self.fold, "fold", [None, *REDUCTIONS]))
         # `held_out_splits` says what else is wrong with it.
         if isinstance(self.held_out, Iterable):
             names = _names(self.held_out, "held_out", "List edge splits by name: ['val', 'test']")
@@ -81,6 +84,7 @@ class Sampling:
             ("filter_negatives", self.filter_negatives, "neg_sampling", negatives),
             ("weight_attr", self.weight_attr, "temporal_strategy='uniform'", not last),
             ("layers", self.layers, "subgraph_type='directional'", self.shape == "directional"),
+            ("fold", self.fold, "subgraph_type='directional'", self.shape == "directional"),
         ]:
             if is_set and not has:
                 raise InputError(f"{name} needs {needs}. Give that, or leave {name} out.")

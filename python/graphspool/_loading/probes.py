@@ -10,6 +10,7 @@ import numpy as np
 from .._arrays import LiveArray, bytes_of, read_rows
 from .._base import to_numbers
 from .._graph import InnerColumn
+from .folding import Members
 
 #: The bytes of the engine's arrays of a batch, by their keys.
 Arrays = Mapping[str, np.ndarray]
@@ -55,4 +56,17 @@ def probe_sources(sources: LiveArray, keys: tuple[str, str], rows: int, arrays: 
     local = arrays[f"{edges}/edge_index"].view(np.int64).reshape(2, -1)[:rows]
     present = to_numbers(sources.read(arrays[f"{edges}/e_id"].view(np.int64)))
     if not (arrays[f"{nodes}/n_id"].view(np.int64)[local] == present).any(0).all():
+        raise StaleEdgesError("edge_index")
+
+
+def probe_folded_sources(
+    sources: LiveArray, keys: tuple[str, str], reduction: str, arrays: Arrays
+) -> None:
+    """As `probe_sources`. One relation's stand-ins, and so their members, lie together."""
+    edges, nodes = (Members.of(arrays, group, reduction) for group in keys)
+    local = arrays[f"{keys[0]}/edge_index"].view(np.int64).reshape(2, -1)[0]
+    before = local[edges.kept] - nodes.kept if len(edges.sizes) else 0
+    members = nodes.ids[nodes.kept + nodes.sizes[:before].sum() :][: edges.sizes.sum()]
+    sampled = np.concatenate([nodes.ids[local[: edges.kept]], members])
+    if (sampled != to_numbers(sources.read(edges.ids))).any():
         raise StaleEdgesError("edge_index")

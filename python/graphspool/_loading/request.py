@@ -42,8 +42,9 @@ from .._graph import (
     reverses,
     sharing_rows,
 )
+from .folding import cannot_fold, check_foldable, rows_key
 from .options import Negatives, Sampling, chosen_columns, fanouts_of
-from .probes import Probe, probe_copy, probe_sources
+from .probes import Probe, probe_copy, probe_folded_sources, probe_sources
 from .seeds import Seeds, check_same_rows, given, per_seed
 
 
@@ -128,8 +129,23 @@ class Request:
             tuple(self._seed_layouts),
         )
         self._add_columns()
+        self._describe_fold()
         self._probe_shared()
         self._check_limits()
+
+    def _describe_fold(self) -> None:
+        graph, read = self.graph, {of.rows.split("/")[1] for of in self.lookups}
+
+        def listed(letter: str, count: int) -> list[bool]:
+            """Probes and feature stores, which only a PyG object has, read the members too."""
+            return [graph.has_own_ids or f"{letter}{at}" in read for at in range(count)]
+
+        if self.options.fold:
+            self.description["fold"] = {
+                "reduction": self.options.fold,
+                "lists_nodes": listed("n", len(graph.node_types)),
+                "lists_edges": listed("e", len(graph.relations)),
+            }
 
     def _check_limits(self) -> None:
         for lookup in self.lookups:
@@ -180,16 +196,21 @@ class Request:
         for relation, edge_index in self._shared.items():
             if (at := graph.number(relation)) in mixed:
                 continue
+            fold = self.options.fold
             for table in (relations[at]["time"], relations[at]["weight"]):
                 if table is not None:
-                    self._probe(self.tables[table], f"e{at}/e_id")
+                    self._probe(self.tables[table], f"fold/e{at}/rows" if fold else f"e{at}/e_id")
             # PyG keeps the tensor that it was given, so it sees none that has taken its place.
             is_kept = edge_index is graph.storage(relation).get("edge_index")
             if is_kept and shape_of(edge_index) == (2, graph.count(relation)):
                 sources = LiveArray.of(plain(edge_index)[0], "edge_index")
                 keys = (f"e{at}", f"n{graph.number(relation[0])}")
                 rows = 2 if relations[at]["mirror"] == at else 1
-                self.probes.append(partial(probe_sources, sources, keys, rows))
+                self.probes.append(
+                    partial(probe_folded_sources, sources, keys, fold)
+                    if fold
+                    else partial(probe_sources, sources, keys, rows)
+                )
 
     def _table(self, column: InnerColumn | None) -> int | None:
         if column is not None:
@@ -415,6 +436,9 @@ class Request:
             # A `Data`'s own ids replace those that the rest is gathered by, so they come last.
             for field, name in sorted(named[owner].items(), key=lambda item: item[0] == ids):
                 if field not in own and name in cutters:
+                    if self.options.fold:
+                        what = "no plain array of numbers on the CPU, or requires grad"
+                        raise cannot_fold(f"column {name!r}{graph.whose(owner)}", what)
                     self.cuts.append((f"{group}/{field}", f"{group}/{ids}", cutters[name]))
                 elif field not in own:
                     self._look_up(group, field, ids, space, graph.column(name, owner))
@@ -422,7 +446,11 @@ class Request:
     def _look_up(
         self, group: str, field: str, ids: str, space: Space | None, column: InnerColumn
     ) -> None:
-        self.lookups.append(Lookup(f"{group}/{field}", f"{group}/{ids}", space, column))
+        rows = f"{group}/{ids}"
+        if self.options.fold and group[0] != "s":
+            check_foldable(field, column.label, column.dtype, column.shape)
+            rows = rows_key(group, column.dtype)
+        self.lookups.append(Lookup(f"{group}/{field}", rows, space, column))
         if isinstance(column.source, LiveArray):
             self.taken.append(self.lookups[-1])
 
@@ -461,6 +489,8 @@ class Request:
         own: dict[Owner, set[str]] = defaultdict(set)
         for name in self.graph.node_types if self.description["disjoint"] else ():
             own[name].add("batch")
+        for relation in self.graph.relations if self.options.fold else ():
+            own[relation].add("num_folded")
         for seeds in self.layout.seeds:
             times = [] if seeds.time_dtype is None else ["seed_time"]
             if self.layout.negatives == "triplet":

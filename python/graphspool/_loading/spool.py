@@ -115,7 +115,9 @@ class Spool(Passes):
         owners: list[Owner] = [*graph.node_types, *graph.relations]
         for owner in owners:
             letter, space = "n" if isinstance(owner, str) else "e", graph.space(owner)
-            spaces[f"{letter}{graph.number(owner)}/{letter}_id"] = space
+            group = f"{letter}{graph.number(owner)}"
+            for ids in (f"{group}/{letter}_id", f"fold/{group}/rows", f"fold/{group}/kept"):
+                spaces[ids] = space
             columns = graph.entry(owner).columns.values()
             arrays.update((by, array) for array in columns for by in (space, None))
         for at, seeds in enumerate(self._layout.seeds):
@@ -123,7 +125,7 @@ class Spool(Passes):
             if graph.has(seeds.of):
                 spaces[f"s{at}/rows"] = graph.space(seeds.of)
         for of in lookups:
-            is_in_group = of.key.startswith(f"{of.rows.partition('/')[0]}/")
+            is_in_group = of.key.startswith(f"{of.rows.removeprefix('fold/').partition('/')[0]}/")
             if not (of.rows in spaces and is_in_group and of.space == spaces[of.rows]):
                 raise damaged(self._path, f"the lookup of {of.key!r} does not fit the store")
             if (of.space, of.array) not in arrays:

@@ -1,6 +1,6 @@
 """From a `Batch` to DGL's blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import dgl
@@ -33,6 +33,12 @@ class DataLoader:
 
     def __iter__(self) -> Iterator[tuple[Any, Any, list[Any]]]:
         return map(self._convert, self._loader)
+
+    def check_fold(self, forward: Callable[[Any], Any]) -> float:
+        """As `Loader.check_fold`. `forward` is given what this loader yields."""
+        if not hasattr(self._loader, "check_fold"):
+            raise InputError("a spool has no plain batches. Check the loader that wrote it.")
+        return self._loader.check_fold(lambda batch: forward(self._convert(batch)))
 
     def _convert(self, batch: Batch) -> tuple[Any, Any, list[Any]]:
         blocks = to_blocks(batch, self._device)

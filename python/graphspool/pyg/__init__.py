@@ -10,5 +10,6 @@ except ModuleNotFoundError as error:
 
 from ._loaders import LinkNeighborLoader, NeighborLoader, SpoolLoader
 from ._others import pygs_own as __getattr__  # noqa: F401
+from ._sparse import sparse_layers
 
-__all__ = ["LinkNeighborLoader", "NeighborLoader", "SpoolLoader"]
+__all__ = ["LinkNeighborLoader", "NeighborLoader", "SpoolLoader", "sparse_layers"]

@@ -11,11 +11,25 @@ from torch_geometric.loader.utils import filter_edge_store_, filter_node_store_
 from .._arrays import KEYS, cut, matrices_of, matrix_like, shape_of, value_column
 from .._base import TARGET_FIELDS, TRIPLET_FIELDS, InputError, Owner, RelationName, to_numpy
 from .._importers import DataGraph
-from .._loading import Batch, Fields
+from .._loading import Batch, Fields, expands_every_node
 from .._torch.tensors import to_tensor
 
 #: What an earlier batch, given as the graph, says of itself.
 _OF_A_BATCH = ("num_sampled_nodes", "num_sampled_edges")
+#: Marks a batch of `layers=True`. PyG keeps a name with an underscore out of a batch's keys.
+_LAYERS = "_graphspool_layers"
+
+
+def has_layers(data: Any) -> bool:
+    return _LAYERS in vars(data.stores[0])
+
+
+def _mark_layers(data: Any, batch: Batch) -> None:
+    marks = vars(data.stores[0])
+    if expands_every_node(batch):
+        marks[_LAYERS] = True
+    else:
+        marks.pop(_LAYERS, None)
 
 
 def _converted(value: Any) -> Any:
@@ -57,6 +71,7 @@ def to_data(batch: Batch) -> Any:
     out = HeteroData() if batch.typed else Data()
     for owner, fields in _groups(batch).items():
         _attributes(_storage(out, owner, batch.typed)).update(fields)
+    _mark_layers(out, batch)
     return out
 
 
@@ -84,6 +99,7 @@ def to_data_like(batch: Batch, graph: DataGraph) -> Any:
             _keep_form(store, fields, graph, owner, counts)
     for owner, fields in groups.items():
         _attributes(stores[owner]).update(fields)
+    _mark_layers(out, batch)
     return out
 
 
@@ -124,7 +140,8 @@ def _keep_form(
         by_rows = "csc" not in str(getattr(matrices.get(own[0]), "layout", ""))
         order = np.lexsort(to_numpy(edge_index)[:: 1 if by_rows == (own[0] == "adj_t") else -1])
         replaced = TARGET_FIELDS if "input_id" in fields else ()
-        for name in fields.keys() & {"e_id", *graph.columns(relation), *graph.cutters(relation)}:
+        of_edges = {"e_id", "num_folded", *graph.columns(relation), *graph.cutters(relation)}
+        for name in fields.keys() & of_edges:
             if name not in replaced and name != "input_id":
                 value = fields[name]
                 axis = graph.data.__cat_dim__(name, value, store) % len(shape_of(value))

@@ -13,8 +13,11 @@ from .._importers import DataGraph, as_graph
 from .._loading import (
     Batch,
     Loader,
+    Members,
+    Raw,
     Seeds,
     Spool,
+    fields_of,
     link_seeds,
     node_seeds,
     numbers_of,
@@ -25,6 +28,8 @@ from ._error_types import as_pygs_types
 from ._remote import Remote, is_remote
 
 Transform = Callable[[Any], Any] | None
+#: The field in which a folded batch carries its `Members` to a FeatureStore.
+_MEMBERS = "fold/members"
 
 
 def _shared_edges(graph: InnerGraph, is_sorted: bool) -> dict[Owner, Any]:
@@ -141,12 +146,23 @@ class _Sampling(_Adapter, Loader):
         take = partial(cut, self._input_id, axis=0, label="input_id")
         return [*takers, ("s0/input_id", "s0/input_id", take)]
 
+    def _assemble(self, raw: list[Raw]) -> Batch:
+        batch, layout = super()._assemble(raw), self._layout
+        if self._remote is not None and self._options.fold:
+            arrays = {key: data for key, _, _, data in raw}
+            for group in {key.split("/")[1] for key in arrays if key.startswith("fold/")}:
+                members = Members.of(arrays, group, self._options.fold)
+                fields_of(batch, layout.owner_of(group))[_MEMBERS] = members
+        return batch
+
     def _deliver(self, batch: Batch) -> Any:
         if not isinstance(graph := self._graph, DataGraph):
             return self._finish(to_data(batch))
+        groups: dict[Any, Any] = {**batch.nodes, **batch.edges}
+        members = {owner: of.pop(_MEMBERS) for owner, of in groups.items() if _MEMBERS in of}
         data = to_data_like(batch, graph)
         if self._remote is not None:
-            self._remote.fill(data, graph)
+            self._remote.fill(data, graph, members)
         # The object's other attributes have not been through the engine.
         return self._finish(data if self._sender is None else data.to(self._sender.device()))
 

@@ -1,14 +1,19 @@
 """PyG's `(FeatureStore, GraphStore)`: the edges are read once, and features for each batch."""
 
 import copy
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
 
-from .._base import EDGE, NODE, InputError, Owner, free_name, is_reserved, unknown
+from .._arrays import dtype_of, stays_a_tensor
+from .._base import EDGE, NODE, InputError, Owner, free_name, is_reserved, to_numpy, unknown
 from .._graph import InnerGraph
-from .._loading import chosen_columns
+from .._loading import Members, cannot_fold, check_foldable, chosen_columns
+from .._torch.tensors import to_tensor
 
 
 def is_remote(data: Any) -> bool:
@@ -27,6 +32,17 @@ def _at(attr: Any, index: Any) -> Any:
     attr = copy.copy(attr)
     attr.index = index
     return attr
+
+
+def _folded(rows: Any, members: Members, field: str) -> Any:
+    """`rows` are those of `members.ids`."""
+    label, dtype = f"attribute {field!r} of the FeatureStore", dtype_of(rows)
+    if dtype is None or stays_a_tensor(rows):
+        raise cannot_fold(label, "no plain array of numbers on the CPU, or requires grad")
+    check_foldable(field, label, dtype, rows.shape)
+    in_order = replace(members, ids=np.arange(len(members.ids)))
+    out = in_order.fold(lambda places: to_numpy(rows[places]), label)
+    return to_tensor(out) if torch.is_tensor(rows) else out
 
 
 class Remote:
@@ -143,7 +159,7 @@ class Remote:
         }
         self._columns, self._names = columns, set(listed)
 
-    def fill(self, batch: Any, graph: InnerGraph) -> None:
+    def fill(self, batch: Any, graph: InnerGraph, folded: Mapping[Owner, Members]) -> None:
         """Add the batch's features. One request lets the store fetch them together."""
         if self._listed().keys() != self._names:
             self.choose(graph, self._columns)
@@ -156,8 +172,10 @@ class Remote:
                 is_taken = name != key and is_reserved(name, key == "n_id", self._typed)
                 field = free_name(name, attrs) if is_taken else name
                 if field == key or field not in storage:
-                    places.append((storage, field))
-                    requests.append(_at(attr, storage[key].cpu()))
+                    members = folded.get(owner)
+                    ids = storage[key].cpu() if members is None else to_tensor(members.ids)
+                    places.append((storage, field, members))
+                    requests.append(_at(attr, ids))
         found = self._features.multi_get_tensor(requests)
-        for (storage, name), rows in zip(places, found, strict=True):
-            storage[name] = rows
+        for (storage, name, members), rows in zip(places, found, strict=True):
+            storage[name] = rows if members is None else _folded(rows, members, name)

@@ -16,6 +16,8 @@ pub struct Sizes {
     /// What a thread needs to sample it.
     pub workspace: u64,
     pub rows: u64,
+    /// Of the rows that are fetched only to be folded, the most that the gather reads at once.
+    pub slice: u64,
     /// Its rows that come from disk, as things stand.
     pub cold: u64,
     /// Whether it would read the disk if nothing were resident, and whether sampling it does.
@@ -93,9 +95,18 @@ impl Allowance {
 }
 
 impl Sizes {
+    /// Cold rows that were not read ahead are folded in about so many slices. A pack is read whole
+    /// for each, to be checked, so they are few.
+    pub const SLICES: u64 = 8;
+
     /// Other batches will have a few more cold rows than the measured one.
     fn staged_bytes(&self, lead: usize) -> u64 {
         (self.cold + self.cold / 8) * (1 + lead as u64)
+    }
+
+    /// About the most that it fetches, from memory and from disk.
+    pub fn fetched_bytes(&self) -> u64 {
+        self.rows.max(self.slice * Self::SLICES)
     }
 
     pub fn structure_bytes(&self, allowance: &Allowance) -> u64 {
@@ -108,7 +119,8 @@ impl Sizes {
 
     /// What comes from the pool.
     pub fn buffer_bytes(&self, allowance: &Allowance) -> u64 {
-        self.structure_bytes(allowance) + allowance.staged_bytes + self.rows_bytes(allowance)
+        let read = allowance.staged_bytes + self.slice;
+        self.structure_bytes(allowance) + read + self.rows_bytes(allowance)
     }
 
     /// Everything that a running pipeline holds.
@@ -134,6 +146,7 @@ impl Sizes {
     /// Whether `batch` is no larger in any part.
     pub fn holds(&self, batch: &Self) -> bool {
         batch.rows <= self.rows
+            && batch.slice <= self.slice
             && batch.structure <= self.structure
             && batch.workspace <= self.workspace
     }
@@ -145,6 +158,7 @@ impl Sizes {
             structure: cover(self.structure, batch.structure),
             workspace: cover(self.workspace, batch.workspace),
             rows: cover(self.rows, batch.rows),
+            slice: cover(self.slice, batch.slice),
             ..self
         }
     }
@@ -165,6 +179,7 @@ mod tests {
                 structure,
                 workspace,
                 rows,
+                slice: random.below(rows + 1),
                 cold: random.below(rows + 1),
                 has_files: true,
                 is_paged: false,

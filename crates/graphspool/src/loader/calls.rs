@@ -77,6 +77,7 @@ impl Loader {
             structure: FIRST_BYTES,
             workspace: FIRST_BYTES,
             rows: FIRST_BYTES,
+            slice: 0,
             ..demand.sizes
         };
         let (flight, targets) = self.engine.admit(io, demand, (sizes, 1), true)?;

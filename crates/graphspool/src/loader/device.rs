@@ -11,8 +11,8 @@ use crate::Result;
 use crate::budget::{Need, Offer, share_out};
 use crate::io::{Io, Reader};
 use crate::memory::Pool;
-use crate::rows::{Ranking, Space, Table};
-use crate::sample::{Array, Lookup, Progress, Subgraphs, Ticket, Workspace};
+use crate::rows::{Field, Ranking, Space, Table};
+use crate::sample::{Array, Folds, Lookup, Progress, Subgraphs, Ticket, Workspace};
 use crate::spool::Spool;
 use crate::store::{Dtype, fingerprint};
 use crate::topology::OnDisk;
@@ -37,7 +37,7 @@ pub struct DeviceRows {
 
 /// Fields of nodes and edges. Those of seeds are few, and Python computes with them.
 fn can_serve(key: &str, table: &Table) -> bool {
-    !key.starts_with('s') && table.file().is_some() && table.row_bytes > NARROW_BYTES
+    !key.starts_with('s') && table.file().is_some() && table.decoded_row_bytes() > NARROW_BYTES
 }
 
 fn ids(key: String, values: &[u64], pool: &Pool) -> Result<Array> {
@@ -88,8 +88,18 @@ impl DeviceRows {
     }
 
     /// For the field `key`: `slots/KEY` has each row's slot on the device, or 0, and `places/KEY`
-    /// says which of `rows` are not there. `rest/KEY`, the last, names those.
-    pub fn split(&self, key: &str, rows: &[u64], pool: &Pool) -> Result<[Array; 3]> {
+    /// says which of `rows` are not there. `rest/KEY`, the last, names those. In a folded
+    /// batch, which `arrays` tell, the stand-ins are made on the host of all their members.
+    pub fn split(
+        &self,
+        key: &str,
+        rows: &[u64],
+        arrays: &[Array],
+        pool: &Pool,
+    ) -> Result<[Array; 3]> {
+        let field =
+            Field::new(&self.table, rows.len(), Folds::find(arrays).stand_ins(arrays, key))?;
+        let (rows, members) = rows.split_at(field.kept());
         let (mut slots, mut places, mut rest) = (Vec::with_capacity(rows.len()), vec![], vec![]);
         for (at, &row) in rows.iter().enumerate() {
             slots.push(self.slot(row).unwrap_or_else(|| {
@@ -98,6 +108,9 @@ impl DeviceRows {
                 0
             }));
         }
+        slots.resize(field.rows(), 0);
+        places.extend(rows.len() as u64..field.rows() as u64);
+        rest.extend_from_slice(members);
         Ok([
             ids(format!("slots/{key}"), &slots, pool)?,
             ids(format!("places/{key}"), &places, pool)?,
@@ -194,7 +207,12 @@ impl Subgraphs for WithDeviceRows {
     fn sample(&self, ticket: &Ticket, space: &mut Workspace, pool: &Pool) -> Result<Vec<Array>> {
         let mut arrays = self.inner.sample(ticket, space, pool)?;
         for (key, rows, on_device) in &self.served {
-            let lists = self.device_rows[*on_device].split(key, Array::ids(&arrays, rows), pool)?;
+            let lists = self.device_rows[*on_device].split(
+                key,
+                Array::ids(&arrays, rows),
+                &arrays,
+                pool,
+            )?;
             arrays.extend(lists);
         }
         Ok(arrays)

@@ -52,7 +52,7 @@ pub(super) fn draft(
     space.reader.residency = Arc::default();
     let waited_s = space.pager.waited_s;
     let arrays = arrays.inspect_err(|_| space.shrink())?;
-    let sizes = Demand::sizes_of(&demand.lookups, &arrays, space);
+    let sizes = Demand::sizes_of(&demand.lookups, &arrays, space)?;
     if sizes.workspace > 2 * demand.sizes.workspace + (1 << 20) {
         space.shrink();
     }
@@ -95,7 +95,8 @@ impl Loader {
     ) -> Result<Self> {
         let demand = Arc::new(Demand::measure(io, source, lookups)?);
         // Its larger batches are not to be refused later, so it asks for more than its trial took.
-        engine.register(io, &demand, demand.cold_bytes(|_| HotSet::default()))?;
+        let margin_bytes = demand.cold_bytes(|_| HotSet::default()).min(demand.sizes.rows);
+        engine.register(io, &demand, margin_bytes)?;
         let (stats, schedule, calls) = Default::default();
         Ok(Self { engine, demand, hints, stats, io: io.branch(), schedule, calls })
     }

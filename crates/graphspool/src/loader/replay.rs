@@ -36,6 +36,7 @@ fn sizes(Largest { record_bytes, rows_bytes, pack_bytes }: Largest) -> Sizes {
         structure,
         workspace,
         rows: rows_bytes,
+        slice: 0,
         cold: pack_bytes,
         has_files: true,
         is_paged: false,
@@ -140,7 +141,7 @@ impl Shared {
             for (key, slots) in slots.by_ref().take(of.keys.len()).enumerate() {
                 let mut rows = slots.data.cast::<u64>();
                 if let Some(on_device) = self.device_rows.iter().find(|of| of.serves(&slots.key)) {
-                    arrays.extend(on_device.split(&slots.key, rows, pool)?);
+                    arrays.extend(on_device.split(&slots.key, rows, &arrays, pool)?);
                     rows = arrays.last().expect("added above").data.cast();
                 }
                 let (hot, table, count) = (residency.of(table), table.clone(), rows.len());

@@ -290,7 +290,7 @@ impl Targets {
                 self.numbers.get(&table.id).map(set).unwrap_or_default()
             };
             let cold = |of: &Claim| Sizes {
-                cold: of.demand.cold_bytes(hot).min(of.sizes.rows),
+                cold: of.demand.cold_bytes(hot).min(of.sizes.fetched_bytes()),
                 ..of.sizes
             };
             let next = (round < ROUNDS).then(|| claims.iter().map(cold).collect::<Vec<_>>());

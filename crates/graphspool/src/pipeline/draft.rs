@@ -10,8 +10,8 @@ use crate::Result;
 use crate::io::{DataFile, Extent, Reader};
 use crate::memory::{Buffer, Pool};
 use crate::plan::Stats;
-use crate::rows::{HotRows, Located, Table, gather, whole_rows};
-use crate::sample::Array;
+use crate::rows::{Field, HotRows, Located, Rows, Slice, Table, whole_rows};
+use crate::sample::{Array, Folds};
 use crate::scratch::optional;
 use crate::window::Window;
 
@@ -41,17 +41,20 @@ impl Fetch {
         self.located.cold.len() * self.table.row_bytes
     }
 
-    /// Gives `sink` the cold rows, some at a time, with the place of the first among them. Returns
-    /// whether a pack served some.
+    /// Gives `sink` the cold rows, some at a time, with the place of the first among them. With
+    /// `wanted`, only the rows at those places, which ascend, are sure to come. Returns whether a
+    /// pack served some.
     fn read_cold(
-        &mut self,
+        &self,
         reader: &mut Reader,
+        wanted: Option<&[usize]>,
         mut sink: impl FnMut(usize, &[u8]),
     ) -> Result<bool> {
         let (table, Located { cold, first_packed, .. }) = (&self.table, &self.located);
+        let end = wanted.map_or(cold.len(), |of| of.last().map_or(0, |last| last + 1));
         let mut is_packed = false;
         if let Some(Pack { file, extent, window }) =
-            self.pack.take().filter(|_| *first_packed < cold.len())
+            self.pack.as_ref().filter(|_| *first_packed < end)
         {
             let mut at = *first_packed;
             let rows = whole_rows(table.row_bytes, |rows| {
@@ -60,7 +63,7 @@ impl Fetch {
                 Ok(())
             });
             let bytes = (cold.len() - first_packed) * table.row_bytes;
-            let read = Table::read_extent(reader, &file, &extent, bytes, rows);
+            let read = Table::read_extent(reader, file, extent, bytes, rows);
             is_packed = match window {
                 Some(_) => {
                     optional(reader.io(), read, Some("its rows are read from the store"))?.is_some()
@@ -70,7 +73,12 @@ impl Fetch {
         }
         let unserved = if is_packed { 0..0 } else { *first_packed..cold.len() };
         for part in [0..*first_packed, unserved].into_iter().filter(|part| !part.is_empty()) {
-            let (rows, width) = (&cold[part.clone()], table.row_bytes as u64);
+            let within = |of: &[usize]| of.iter().copied().filter(|at| part.contains(at)).collect();
+            let places: Option<Vec<usize>> = wanted.map(within);
+            let chosen: Option<Vec<u64>> =
+                places.as_ref().map(|places| places.iter().map(|&at| cold[at]).collect());
+            let (rows, width) =
+                (chosen.as_deref().unwrap_or(&cold[part.clone()]), table.row_bytes as u64);
             table.check_rows(rows)?;
             let task = reader.io().monitor.task(
                 format!("reading {}", table.label),
@@ -78,7 +86,7 @@ impl Fetch {
                 "B",
             );
             table.read_sorted(reader, rows, |at, row| {
-                sink(part.start + at, row);
+                sink(places.as_ref().map_or(part.start + at, |places| places[at]), row);
                 task.advance(width)
             })?;
         }
@@ -87,9 +95,9 @@ impl Fetch {
 
     /// Copies the resident rows into `out`, and reads each cold one straight to its places there.
     fn read_in_place(
-        &mut self,
+        &self,
         reader: &mut Reader,
-        out: &mut [u8],
+        (field, out): (&Field, &mut [u8]),
         threads: Option<&ThreadPool>,
     ) -> Result<bool> {
         let (width, first, slots) =
@@ -102,20 +110,56 @@ impl Fetch {
         radsort::sort_by_key(&mut places, |&(cold, _)| cold as u32);
         if places.len() < slots.len() {
             let slots: Vec<u64> = slots.iter().map(|&slot| slot.min(first)).collect();
-            gather(out, width, &slots, self.hot_bytes(), &vec![0; width], threads);
+            let rows = Rows { hot: self.hot_bytes(), cold: &vec![0; width], slots: &slots };
+            field.make(out, &field.whole(), rows, threads)?;
         }
-        let mut next = 0;
-        self.read_cold(reader, |first, rows| {
+        let (mut next, decoded_bytes) = (0, self.table.decoded_row_bytes());
+        self.read_cold(reader, None, |first, rows| {
             if places.get(next).is_none_or(|&(cold, _)| cold != first) {
                 next = places.partition_point(|&(cold, _)| cold < first);
             }
             let end = first + rows.len() / width;
             while let Some(&(cold, at)) = places.get(next).filter(|&&(cold, _)| cold < end) {
-                out[at * width..][..width]
-                    .copy_from_slice(&rows[(cold - first) * width..][..width]);
+                let row = &rows[(cold - first) * width..][..width];
+                let out = &mut out[at * decoded_bytes..][..decoded_bytes];
+                match self.table.codec() {
+                    Some(codec) => codec.decode(row, out),
+                    None => out.copy_from_slice(row),
+                }
                 next += 1;
             }
         })
+    }
+
+    /// Reads the cold rows of one slice of a folded field into `buffer`. Returns the slice's slots
+    /// with the cold ones counting into that, and whether a pack served some.
+    fn read_slice(
+        &self,
+        reader: &mut Reader,
+        slice: &Slice,
+        buffer: &mut [u8],
+    ) -> Result<(Vec<u64>, bool)> {
+        const UNWANTED: u32 = u32::MAX;
+        let (width, first) = (self.table.row_bytes, self.located.hot_rows);
+        let mut slots = self.located.slots(&[])[slice.fetched.clone()].to_vec();
+        let (mut homes, mut wanted) = (vec![UNWANTED; self.located.cold.len()], Vec::new());
+        for slot in slots.iter_mut().filter(|slot| **slot >= first) {
+            let place = (*slot - first) as usize;
+            if homes[place] == UNWANTED {
+                homes[place] = wanted.len() as u32;
+                wanted.push(place);
+            }
+            *slot = first + u64::from(homes[place]);
+        }
+        radsort::sort(&mut wanted);
+        let is_packed = self.read_cold(reader, Some(&wanted), |first, rows| {
+            for (row, &home) in rows.chunks_exact(width).zip(&homes[first..]) {
+                if home != UNWANTED {
+                    buffer[home as usize * width..][..width].copy_from_slice(row);
+                }
+            }
+        })?;
+        Ok((slots, is_packed))
     }
 
     fn hot_bytes(&self) -> &[u8] {
@@ -127,6 +171,7 @@ impl Fetch {
 pub struct Draft {
     pub arrays: Vec<Array>,
     fetches: Vec<Fetch>,
+    folds: Folds,
     /// This batch's share of the loader's statistics.
     pub stats: Stats,
     /// Whether the planner is to learn from its direct reads.
@@ -143,6 +188,7 @@ impl Draft {
         let misses = fetches.iter().map(|fetch| fetch.located.misses).sum();
         let (stats, now) = (Stats { batches: 1, rows, misses, ..Stats::default() }, Instant::now());
         Self {
+            folds: Folds::find(&arrays),
             arrays,
             fetches,
             stats,
@@ -180,7 +226,18 @@ impl Draft {
 
     /// The sizes of the buffers that `gather` will take.
     pub fn buffer_bytes(&self) -> impl Iterator<Item = usize> {
-        self.fetches.iter().map(|fetch| fetch.count * fetch.table.row_bytes)
+        let bytes = |fetch| self.field(&self.arrays, fetch).map_or(0, |field| field.bytes());
+        self.fetches.iter().map(bytes)
+    }
+
+    /// The most that `gather` reads or writes for one field.
+    pub(super) fn work_bytes(&self) -> usize {
+        let bytes = |fetch: &Fetch| fetch.count * fetch.table.decoded_row_bytes();
+        self.fetches.iter().map(bytes).max().unwrap_or(0)
+    }
+
+    fn field<'a>(&self, arrays: &'a [Array], fetch: &'a Fetch) -> Result<Field<'a>> {
+        Field::new(&fetch.table, fetch.count, self.folds.stand_ins(arrays, &fetch.key))
     }
 
     /// Reads the cold rows ahead of the gather, into buffers of their own.
@@ -190,7 +247,7 @@ impl Draft {
             let (mut staged, width) = (pool.take(fetch.cold_bytes())?, fetch.table.row_bytes);
             let put =
                 |at: usize, rows: &[u8]| staged[at * width..][..rows.len()].copy_from_slice(rows);
-            self.reading(reader, |reader| fetch.read_cold(reader, put))?;
+            self.reading(reader, |reader| fetch.read_cold(reader, None, put))?;
             fetch.staged = Some(staged);
         }
         self.fetches = fetches;
@@ -204,31 +261,55 @@ impl Draft {
         pool: &Pool,
         threads: Option<&ThreadPool>,
     ) -> Result<()> {
-        for mut fetch in std::mem::take(&mut self.fetches) {
-            let (width, mut data) =
-                (fetch.table.row_bytes, pool.take(fetch.count * fetch.table.row_bytes)?);
-            if fetch.staged.is_none() && fetch.cold_bytes() > 0 {
-                self.reading(reader, |reader| fetch.read_in_place(reader, &mut data, threads))?;
-            } else {
+        let mut arrays = std::mem::take(&mut self.arrays);
+        for fetch in std::mem::take(&mut self.fetches) {
+            let (field, hot) = (self.field(&arrays, &fetch)?, fetch.hot_bytes());
+            let mut data = pool.take(field.bytes())?;
+            let out = field.fill(&mut data);
+            let made = if fetch.staged.is_some() || fetch.cold_bytes() == 0 {
                 let slots =
-                    fetch.located.slots(fetch.rows.map_or(&[], |at| self.arrays[at].data.cast()));
-                gather(
-                    &mut data,
-                    width,
-                    slots,
-                    fetch.hot_bytes(),
-                    fetch.staged.as_deref().unwrap_or(&[]),
-                    threads,
-                );
-            }
-            fetch.hot.finish_copy(reader.io(), fetch.table.row_bytes)?;
-            let Fetch { key, table, count, .. } = fetch;
-            self.arrays.push(Array {
-                key,
-                dtype: table.dtype,
-                shape: table.shape_of(count as u64),
-                data,
-            });
+                    fetch.located.slots(fetch.rows.map_or(&[], |at| arrays[at].data.cast()));
+                let rows = Rows { hot, cold: fetch.staged.as_deref().unwrap_or(&[]), slots };
+                field.make(out, &field.whole(), rows, threads)
+            } else if field.is_folded() {
+                self.fold_in_slices(reader, &fetch, (&field, out), pool, threads)
+            } else {
+                self.reading(reader, |reader| fetch.read_in_place(reader, (&field, out), threads))
+            };
+            // Rows that changed under their mapping may well overflow a sum.
+            fetch.hot.finish_copy(reader.io(), fetch.table.row_bytes).and(made)?;
+            let (dtype, shape) =
+                (fetch.table.decoded_dtype(), fetch.table.decoded_shape_of(field.rows() as u64));
+            arrays.push(Array { key: fetch.key, dtype, shape, data });
+        }
+        self.arrays = arrays;
+        Ok(())
+    }
+
+    /// Cold rows come in the disk's order, and must be added up in the order of sampling.
+    fn fold_in_slices(
+        &mut self,
+        reader: &mut Reader,
+        fetch: &Fetch,
+        (field, out): (&Field, &mut [u8]),
+        pool: &Pool,
+        threads: Option<&ThreadPool>,
+    ) -> Result<()> {
+        let (all, first) = (fetch.located.slots(&[]), fetch.located.hot_rows);
+        let mut buffer = pool.take(field.slice_bytes().min(fetch.cold_bytes()))?;
+        let slices = match fetch.cold_bytes() <= buffer.len() {
+            true => vec![field.whole()],
+            false => field.slices(|at| all[at] >= first),
+        };
+        for slice in slices {
+            let mut slots = Vec::new();
+            self.reading(reader, |reader| {
+                let is_packed;
+                (slots, is_packed) = fetch.read_slice(reader, &slice, &mut buffer)?;
+                Ok(is_packed)
+            })?;
+            let rows = Rows { hot: fetch.hot_bytes(), cold: &buffer, slots: &slots };
+            field.make(out, &slice, rows, threads)?;
         }
         Ok(())
     }

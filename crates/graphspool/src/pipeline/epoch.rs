@@ -121,7 +121,7 @@ impl Stages {
                 std::thread::sleep(Duration::from_micros(100));
             }
             io.monitor.check()?;
-            if threads.is_none() && self.threads > 1 && bytes >= PARALLEL_FROM_BYTES {
+            if threads.is_none() && self.threads > 1 && draft.work_bytes() >= PARALLEL_FROM_BYTES {
                 threads = Some(thread_pool(self.threads)?);
             }
             draft.gather(&mut reader, pool, threads.as_ref())?;

@@ -9,8 +9,8 @@ use crate::Result;
 use crate::budget::{Sizes, Tier};
 use crate::io::Io;
 use crate::memory::Pool;
-use crate::rows::{HotSet, Space, Table};
-use crate::sample::{Array, Lookup, Subgraphs, Ticket, Workspace, sample_checked};
+use crate::rows::{Field, HotSet, Space, Table};
+use crate::sample::{Array, Folds, Lookup, Subgraphs, Ticket, Workspace, sample_checked};
 use crate::spool::record;
 
 /// A table in a file that a loader reads rows of.
@@ -68,7 +68,7 @@ impl Demand {
             let arrays = sample_checked(&*source, &ticket, &mut space, &pool)?;
             sample_s =
                 sample_s.min((started.elapsed().as_secs_f64() - space.pager.waited_s).max(0.0));
-            let found = Self::sizes_of(&lookups, &arrays, &space);
+            let found = Self::sizes_of(&lookups, &arrays, &space)?;
             if found.rows + found.structure > sizes.rows + sizes.structure {
                 (sizes, largest) = (found, arrays);
                 calls = space.pager.record.take().unwrap_or_default();
@@ -80,6 +80,7 @@ impl Demand {
         let columns = Self::columns_of(&*source, &lookups, &largest, &trial_edges);
         // Other batches will be a little larger.
         sizes.rows += sizes.rows / 32;
+        sizes.slice += sizes.slice / 32;
         sizes.has_files = lookups.iter().any(|of| of.table.file().is_some());
         sizes.is_paged = !trial_edges.is_empty();
         let record_bytes = record::encode_all(&largest).len() as u64;
@@ -133,25 +134,30 @@ impl Demand {
     }
 
     /// Of a batch that `space` has just sampled.
-    pub fn sizes_of(lookups: &[Lookup], arrays: &[Array], space: &Workspace) -> Sizes {
+    pub fn sizes_of(lookups: &[Lookup], arrays: &[Array], space: &Workspace) -> Result<Sizes> {
         let structure = arrays.iter().map(|array| array.data.len() as u64).sum();
         let (mut sizes, places) = (
             Sizes { structure, workspace: space.bytes(), ..Sizes::default() },
             Array::places(arrays),
         );
-        for Lookup { table, rows, .. } in lookups {
-            let rows = arrays[places[&**rows]].data.len() as u64 / 8;
-            sizes.rows += rows * table.row_bytes as u64;
-            sizes.structure += if table.file().is_some() { 8 * rows } else { 0 };
+        let folds = Folds::find(arrays);
+        for Lookup { key, table, rows, .. } in lookups {
+            let rows = arrays[places[&**rows]].data.len() / 8;
+            let field = Field::new(table, rows, folds.stand_ins(arrays, key))?;
+            sizes.rows += field.bytes() as u64;
+            if table.file().is_some() {
+                sizes.slice += field.slice_bytes() as u64;
+                sizes.structure += 8 * rows as u64;
+            }
         }
-        sizes
+        Ok(sizes)
     }
 
     /// The bytes of a batch that come from disk, where `hot` is resident.
     pub fn cold_bytes(&self, hot: impl Fn(&Table) -> HotSet) -> u64 {
         let bytes =
             self.columns.iter().map(|of| of.misses(&hot(&of.table)) * of.table.row_bytes as u64);
-        (self.sizes.cold + bytes.sum::<u64>()).min(self.sizes.rows)
+        (self.sizes.cold + bytes.sum::<u64>()).min(self.sizes.fetched_bytes())
     }
 
     /// Every table that may be brought into memory for it.

@@ -102,7 +102,7 @@ impl Surveyor<'_> {
             packs,
             record_bytes: ranks * demand.record_bytes,
             sample_s: demand.sample_s * ranks as f64 / threads,
-            compute_s: (demand.sample_s + demand.sizes.rows as f64 / COPY_BYTES_PER_S)
+            compute_s: (demand.sample_s + demand.sizes.fetched_bytes() as f64 / COPY_BYTES_PER_S)
                 / threads.min(4.0),
             ..Estimates::default()
         };

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
+use super::Codec;
 use crate::memory::{prefetch, thread_major_faults};
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -82,15 +83,38 @@ fn gather_with(
     Rows { hot, cold, slots }.copy_in_order(left, width);
 }
 
-struct Rows<'a> {
-    hot: &'a [u8],
-    cold: &'a [u8],
-    slots: &'a [u64],
+/// As `gather`, for quantised rows.
+pub fn gather_decoded(out: &mut [u8], codec: &Codec, rows: Rows, threads: Option<&ThreadPool>) {
+    let (width, decoded_bytes) = (codec.stored_row_bytes(), codec.decoded_row_bytes());
+    assert_eq!(out.len(), rows.slots.len() * decoded_bytes);
+    let decode = |(out, slots): Chunk| {
+        let rows = Rows { slots, ..rows };
+        for (at, out) in out.chunks_exact_mut(decoded_bytes).enumerate() {
+            rows.prefetch_after(at, width);
+            codec.decode(rows.get(slots[at], width), out);
+        }
+    };
+    let chunk_rows = CHUNK_BYTES.div_ceil(decoded_bytes);
+    match threads.filter(|_| rows.slots.len() > 2 * chunk_rows) {
+        Some(threads) => threads.install(|| {
+            let chunks = out.par_chunks_mut(chunk_rows * decoded_bytes);
+            chunks.zip(rows.slots.par_chunks(chunk_rows)).with_max_len(1).for_each(decode)
+        }),
+        None => decode((out, rows.slots)),
+    }
 }
 
-impl Rows<'_> {
+/// The row at each slot, counting through `hot` and on into `cold`.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    pub hot: &'a [u8],
+    pub cold: &'a [u8],
+    pub slots: &'a [u64],
+}
+
+impl<'a> Rows<'a> {
     #[inline(always)]
-    fn get(&self, slot: u64, width: usize) -> &[u8] {
+    pub(super) fn get(&self, slot: u64, width: usize) -> &'a [u8] {
         let at = slot as usize * width;
         match at.checked_sub(self.hot.len()) {
             None => &self.hot[at..at + width],
@@ -107,13 +131,17 @@ impl Rows<'_> {
     }
 
     #[inline(always)]
+    fn prefetch_after(&self, at: usize, width: usize) {
+        if let Some(&slot) = self.slots.get(at + (2048 / width).clamp(2, 32)) {
+            let row = self.get(slot, width);
+            (0..width.min(2048)).step_by(LINE_BYTES).for_each(|at| prefetch(row, at));
+        }
+    }
+
+    #[inline(always)]
     fn copy(&self, out: &mut [u8], width: usize) {
-        let ahead = (2048 / width).clamp(2, 32);
         for (at, out) in out.chunks_exact_mut(width).enumerate() {
-            if let Some(&slot) = self.slots.get(at + ahead) {
-                let row = self.get(slot, width);
-                (0..width.min(2048)).step_by(LINE_BYTES).for_each(|at| prefetch(row, at));
-            }
+            self.prefetch_after(at, width);
             out.copy_from_slice(self.get(self.slots[at], width));
         }
     }

@@ -3,6 +3,8 @@
 mod catalog;
 mod checks;
 mod codec;
+mod field;
+mod fold;
 mod gather;
 mod hot;
 mod locate;
@@ -18,7 +20,9 @@ mod table;
 
 pub use catalog::Catalog;
 pub use codec::Codec;
-pub use gather::gather;
+pub use field::{Field, Slice, StandIns};
+pub use fold::{Fold, Reduction};
+pub use gather::{Rows, gather};
 pub use hot::{HotFile, NewHotFile};
 pub use locate::Located;
 pub use packing::Packing;

@@ -155,7 +155,10 @@ impl Sampler {
             if let needs @ Progress::Needs(_) = space.pager.end_hop() {
                 return Ok(needs);
             }
-            (0..views.len()).for_each(|relation| self.discover(space, relation));
+            // The sources of a folded hop are only fetched, so they need no local ids.
+            if self.request.fold.is_none() || hop + 1 < self.request.hops {
+                (0..views.len()).for_each(|relation| self.discover(space, relation));
+            }
             space.mark_hop();
         }
         if self.request.subgraph == SubgraphType::Induced {

@@ -3,6 +3,7 @@
 mod choose;
 mod edge_packs;
 mod expand;
+mod folded;
 mod links;
 mod many;
 mod negatives;
@@ -20,6 +21,7 @@ use rustc_hash::FxHashMap;
 
 pub use edge_packs::EdgePacks;
 pub use expand::Workspace;
+pub use folded::Folds;
 pub use many::{Batches, sample_many};
 pub use pager::{Progress, Script};
 pub use request::Request;

@@ -23,10 +23,17 @@ impl Output<'_> {
     }
 
     pub fn list(&mut self, key: String, values: impl ExactSizeIterator<Item = i64>) -> Result<()> {
-        self.add(key, &[values.len()])?
-            .iter_mut()
-            .zip(values)
-            .for_each(|(out, value)| *out = value);
+        self.fill(key, &[values.len()], values)
+    }
+
+    pub fn fill(
+        &mut self,
+        key: String,
+        shape: &[usize],
+        values: impl Iterator<Item = i64>,
+    ) -> Result<()> {
+        let out = self.add(key, shape)?;
+        values.enumerate().for_each(|(at, value)| out[at] = value);
         Ok(())
     }
 
@@ -39,7 +46,7 @@ impl Output<'_> {
         Ok(())
     }
 
-    fn counts(&mut self, key: String, ends: &[usize]) -> Result<()> {
+    pub fn counts(&mut self, key: String, ends: &[usize]) -> Result<()> {
         let before = |at: usize| if at == 0 { 0 } else { ends[at - 1] };
         self.list(key, (0..ends.len()).map(|at| (ends[at] - before(at)) as i64))
     }
@@ -49,8 +56,19 @@ pub(super) fn widen(ids: &[u32]) -> impl ExactSizeIterator<Item = i64> {
     ids.iter().map(|&id| id.into())
 }
 
+/// The relation's row for each of the sampled `edges`.
+pub(super) fn rows_of(view: &View, edges: &[u64]) -> impl ExactSizeIterator<Item = i64> {
+    (0..edges.len()).map(|at| {
+        view.prefetch_row(edges.get(at + 4 * AHEAD).map_or(0, |&edge| edge as usize));
+        view.row(edges[at] as usize) as i64
+    })
+}
+
 impl Sampler {
     pub(super) fn emit(&self, space: &Workspace, views: &[View], out: &mut Output) -> Result<()> {
+        if let Some(rule) = &self.request.fold {
+            return self.emit_folded(rule, space, views, out);
+        }
         let by_hop = self.request.subgraph == SubgraphType::Directional;
         for (at, map) in space.maps.iter().enumerate() {
             out.list(format!("n{at}/n_id"), widen(&map.nodes))?;
@@ -68,11 +86,7 @@ impl Sampler {
                 continue;
             }
             out.pairs(format!("e{at}/edge_index"), &of.src, &of.dst)?;
-            let rows = (0..of.edges.len()).map(|at| {
-                view.prefetch_row(of.edges.get(at + 4 * AHEAD).map_or(0, |&edge| edge as usize));
-                view.row(of.edges[at] as usize) as i64
-            });
-            out.list(format!("e{at}/e_id"), rows)?;
+            out.list(format!("e{at}/e_id"), rows_of(view, &of.edges))?;
             if by_hop {
                 out.counts(format!("e{at}/num_sampled_edges"), &of.ends)?;
             }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::rows::Reduction;
 use crate::topology::{Match, TimeRule};
 
 /// A place in the list of tables that comes with a request.
@@ -29,6 +30,18 @@ pub struct Request {
     pub subgraph: SubgraphType,
     pub time: Option<TimeRule>,
     pub negatives: Option<NegativeRule>,
+    /// Left out if absent, so that a plain request keeps the fingerprint that it was released with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fold: Option<FoldRule>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct FoldRule {
+    pub reduction: Reduction,
+    /// For each node type and each relation, whether anything reads the ids of its members.
+    pub lists_nodes: Vec<bool>,
+    pub lists_edges: Vec<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
