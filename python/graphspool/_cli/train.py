@@ -44,6 +44,13 @@ def add_parser(subparsers: Any) -> None:
     add("--node-type", metavar="TYPE", help="default: the type that has labels")
     add("--label", metavar="COLUMN", help="default: y, label or labels")
     add("--features", type=names, metavar="A,B", help="default: x, feat or features")
+    add(
+        "--no-fold",
+        dest="fold",
+        action="store_const",
+        const=False,
+        help="load every neighbour's row, even where the model only averages them",
+    )
     add_resources(parser)
     add = parser.add_argument_group("run").add_argument
     add("--out", type=Path, metavar="RUN", help="default: runs/STORE-MODEL-N")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._loading import is_float
 from .models import Block, Rows
 from .settings import Settings
 from .task import Task
@@ -32,7 +34,19 @@ def loader_arguments(
         "batch_size": settings.batch_size if training else settings.eval_batch(len(ids)),
         "columns": task.features,
         "seed": settings.seed,
+        "fold": "mean" if settings.fold and can_fold(graph, task, settings) else None,
     }
+
+
+def can_fold(graph: Graph, task: Task, settings: Settings) -> bool:
+    """Whether folding changes nothing but rounding. The encoder is linear, so it keeps a mean."""
+    columns = (graph.column(name, kind) for kind, own in task.features.items() for name in own)
+    return (
+        settings.model in ("sage", "rsage")
+        and bool(task.relations)
+        and not task.learns_rows
+        and all(is_float(column.dtype) for column in columns)
+    )
 
 
 def store(batch: Any, kind: Any) -> Any:
@@ -54,6 +68,9 @@ def inputs(batch: Any, task: Task) -> tuple[Rows, list[Block]]:
         Block({r: by_hop[r][hop] for r in edges}, {kind: reached[kind][hop] for kind in nodes})
         for hop in range(len(reached[task.node_type]) - 1)
     ]
+    if len(edges) > 1 and all("num_folded" in at for at in edges.values()):
+        last = {r: at.num_folded.split(list(at.num_sampled_edges))[-1] for r, at in edges.items()}
+        blocks[-1] = replace(blocks[-1], counts=last)
     return x, blocks[::-1]
 
 

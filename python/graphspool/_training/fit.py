@@ -20,7 +20,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from .._base import InputError, replacing
 from .._loading import close_group
 from . import runs, settings, task
-from .batches import loader_arguments
+from .batches import can_fold, loader_arguments
 from .callbacks import AtomicCheckpoints, Checkpoints, Report
 from .csv_log import AtomicCsvLogger
 from .datamodule import DataModule
@@ -154,6 +154,8 @@ def _fresh(graph: Graph, request: Request) -> tuple[Classifier, dict[str, Labell
     classes = max(int(nodes.classes.max()) for nodes in splits.values()) + 1
     classes = max(classes, settings.PRESET_CLASSES.get(request.preset, 0))
     job = task.describe(graph, chosen.model, node_type, label, classes, request.features)
+    folds = request.given.get("fold", True) and can_fold(graph, job, chosen)
+    chosen = replace(chosen, fold=folds)
     torch.manual_seed(chosen.seed)
     return Classifier(job, chosen, splits), splits
 
@@ -166,6 +168,11 @@ def _resumed(
     before = asdict(saved.settings) | asdict(job) | {"features": features}
     now = request.given | {"node_type": request.node_type, "label": request.label}
     now["features"] = None if request.features is None else sorted(set(request.features))
+    if saved.settings.fold and "fold" in request.given:
+        raise InputError(
+            f"{saved.path}: was trained with folded batches. Leave --no-fold out, or start a new "
+            "run without --resume."
+        )
     for name, value in now.items():
         if name != "epochs" and value is not None and value != before[name]:
             raise InputError(

@@ -1,12 +1,12 @@
 """The five models, on PyG's layers. All of them take rows by node type, and one block a layer."""
 
-import warnings
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import GATConv, SAGEConv
 
+from .._torch.sparse import adjacency
 from .settings import ATTENTION_HEADS, RELATIONAL, Settings
 from .task import Relation, Task
 
@@ -19,6 +19,8 @@ class Block:
 
     edges: dict[Relation, Tensor]
     targets: dict[str, int]
+    #: How many edges each stands for, where several relations were folded.
+    counts: dict[Relation, Tensor] | None = None
 
 
 class Network(nn.Module):
@@ -109,7 +111,8 @@ class Layer(nn.Module):
     def _merged(self, x: Rows, block: Block) -> Tensor:
         rows, edges = _forget_types(x, block)
         own = rows[: sum(block.targets[kind] for kind in x)]
-        parts = [_convolve(conv, rows, own, edges) for conv in self.convs]
+        counts = torch.cat(list(block.counts.values())) if block.counts else None
+        parts = [_convolve(conv, rows, own, edges, counts) for conv in self.convs]
         if self.skip is not None:
             parts.append(self.skip(own))
         return sum(parts[1:], parts[0])
@@ -131,25 +134,20 @@ def _after_layer(settings: Settings, activation: nn.Module) -> nn.Sequential:
     return nn.Sequential(norm, activation, nn.Dropout(settings.dropout))
 
 
-def _convolve(conv: nn.Module, sources: Tensor, targets: Tensor, edges: Tensor) -> Tensor:
+def _convolve(
+    conv: nn.Module, sources: Tensor, targets: Tensor, edges: Tensor, counts: Tensor | None = None
+) -> Tensor:
     if isinstance(conv, SAGEConv) and edges.shape[1]:
-        # A sparse product takes the mean without first copying a row for every edge.
-        edges = _adjacency(edges, sources, len(targets))
+        weights = sources.new_ones(edges.shape[1])
+        if counts is not None:
+            # The layer divides by a target's number of edges, not by the number they stand for.
+            ends, counts = edges[1], counts.to(weights.dtype)
+            own, folded = (
+                weights.new_zeros(len(targets)).index_add_(0, ends, of) for of in (weights, counts)
+            )
+            weights = counts * own[ends] / folded[ends]
+        edges = adjacency(edges, weights, len(targets), len(sources))
     return conv((sources, targets), edges)
-
-
-def _adjacency(edges: Tensor, sources: Tensor, targets: int) -> Tensor:
-    ends, order = edges[1].sort(stable=True)
-    starts = torch.searchsorted(ends, torch.arange(targets + 1, device=ends.device))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse")
-        return torch.sparse_csr_tensor(
-            starts,
-            edges[0][order],
-            sources.new_ones(len(order)),
-            (targets, len(sources)),
-            check_invariants=False,
-        )
 
 
 def _forget_types(x: Rows, block: Block) -> tuple[Tensor, Tensor]:

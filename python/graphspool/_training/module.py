@@ -71,7 +71,9 @@ class Classifier(LightningModule):
 
     def description(self) -> dict[str, Any]:
         """Plain values only, so that loading a checkpoint runs no code."""
-        model = {"task": asdict(self.task), "settings": asdict(self.settings)}
+        settings = asdict(self.settings)
+        # The first release refuses settings that it does not know, and can predict without this.
+        model = {"task": asdict(self.task), "settings": settings, "fold": settings.pop("fold")}
         return {"version": VERSION, **model, "best": self.best}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

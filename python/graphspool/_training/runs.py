@@ -88,7 +88,8 @@ def load(path: Path, name: str) -> Saved:
         own, epoch = whole["graphspool"], whole["epoch"] + 1 if "epoch" in whole else None
         version = operator.index(own["version"])
         if OLDEST_VERSION <= version <= VERSION:
-            return Saved(path, Task(**own["task"]), Settings(**own["settings"]), own["best"], epoch)
+            settings = Settings(**own["settings"], fold=bool(own.get("fold")))
+            return Saved(path, Task(**own["task"]), settings, own["best"], epoch)
     except BudgetError:
         raise
     except (

@@ -36,6 +36,8 @@ class Settings:
     #: Epochs between cuts of the learning rate to a quarter. 0 keeps it constant.
     lr_step: int = 0
     seed: int = 0
+    #: Whether batches come with their last hop folded.
+    fold: bool = False
 
     def learning_rate(self, epoch: int) -> float:
         return self.lr * 0.25 ** (epoch // self.lr_step if self.lr_step else 0)
