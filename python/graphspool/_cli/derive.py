@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from .._base import show_size
 from .._graph import inner_graph
 from .._importers import open
 from .._jobs import OPERATIONS, derive
@@ -21,7 +22,7 @@ _OPTIONS = {
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "derive",
-        help="add a column: neighbours' mean or sum, a scaling, or a cast",
+        help="add a column: neighbours' mean or sum, a scaling, a cast, or floats in fewer bits",
         epilog="example: graphspool derive mag.gs mean x --of author --over writes",
     )
     parser.add_argument("store", metavar="STORE", type=Path)
@@ -29,6 +30,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("column", metavar="COLUMN", help="the column to compute it from")
     for name, (metavar, text) in _OPTIONS.items():
         parser.add_argument(f"--{name}", metavar=metavar, help=text)
+    parser.add_argument("--bits", metavar="8|4", type=int, help="for quantize (default: 8)")
     parser.add_argument("--overwrite", action="store_true", help="replace a column of that name")
     add_memory(parser)
     add_held_out(parser, "none, with a warning")
@@ -36,11 +38,25 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    options = {name: getattr(args, name) for name in (*_OPTIONS, "overwrite", "memory", "held_out")}
+    names = (*_OPTIONS, "bits", "overwrite", "memory", "held_out")
+    options = {name: getattr(args, name) for name in names}
     made = derive(args.store, args.operation, args.column, **options)
-    graph = open(args.store)
-    shape, of = (
-        list(graph.column(made["name"], made["of"]).shape),
-        inner_graph(graph).whose(made["of"]),
+    graph, name, of = inner_graph(open(args.store)), made["name"], made["of"]
+    column = graph.column(name, of)
+    text = f"added column {name}{graph.whose(of)}: {made['dtype']} {list(column.shape)}"
+    if "error" in made:
+        size = show_size(graph.entry(of).columns[name].stored_bytes)
+        text += f", {size} in {made['bits']} bits where floats take {show_size(column.nbytes)}"
+        text += f"\n{_describe_error(made['error'])}"
+    report(args, made, text)
+
+
+def _describe_error(error: dict[str, Any]) -> str:
+    text = (
+        f"rounding error: {error['relative']:.2%} of a place's standard deviation, and at worst "
+        f"{error['worst_relative']:.2%}, in place {error['worst_place']}; "
+        f"root mean square {error['rms']:.3g}, largest {error['max']:.3g}"
     )
-    report(args, made, f"added column {made['name']}{of}: {made['dtype']} {shape}")
+    if error["coarse_rows"]:
+        text += f"\nrows that are coarse, for having several outliers: {error['coarse_rows']:,}"
+    return text

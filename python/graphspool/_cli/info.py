@@ -26,8 +26,10 @@ def _describe(graph: InnerGraph, owner: Owner, lines: list[str]) -> dict[str, An
     columns, splits = {}, {}
     for name, array in graph.entry(owner).columns.items():
         external = array.path if Path(array.path).is_absolute() else None
-        columns[name] = {"dtype": array.dtype, "shape": list(array.shape), "file": external}
-        size = show_size(graph.column(name, owner).nbytes)
+        bits = array.codec and array.codec.bits
+        facts = {"dtype": array.dtype, "shape": list(array.shape), "file": external}
+        columns[name] = {**facts, "bits": bits, "bytes": array.stored_bytes}
+        size = show_size(array.stored_bytes) + (f" in {bits} bits" if bits else "")
         where = f", in {external}" if external else ""
         lines.append(f"  column {name}: {array.dtype} {list(array.shape)}, {size}{where}")
     for name in graph.splits(owner):

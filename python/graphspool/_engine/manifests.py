@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,13 @@ class Extent:
 
 
 @dataclass(frozen=True)
+class CodecEntry:
+    bits: int
+    offsets: str = field(repr=False)
+    scales: str = field(repr=False)
+
+
+@dataclass(frozen=True)
 class ArrayEntry:
     """An array is equal to itself after its store's upgrade."""
 
@@ -35,12 +42,19 @@ class ArrayEntry:
     extents: tuple[Extent, ...]
     #: Where the checksums of single rows are, if it has them. Only the engine looks inside.
     units: object = field(default=None, compare=False, repr=False)
+    #: If it is quantised. `dtype` and `shape` are then those that readers get.
+    codec: CodecEntry | None = None
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(extent.bytes for extent in self.extents)
 
     @classmethod
     def parse(cls, of: Json) -> "ArrayEntry":
         file, extents = of["file"], tuple(Extent(**extent) for extent in of["extents"])
         place = (file["path"], file["bytes"], file["modified_ns"])
-        return cls(of["dtype"], tuple(of["shape"]), *place, extents, of.get("units"))
+        codec = CodecEntry(**of["codec"]) if "codec" in of else None
+        return cls(of["dtype"], tuple(of["shape"]), *place, extents, of.get("units"), codec)
 
     def as_json(self) -> Json:
         return {
@@ -49,6 +63,7 @@ class ArrayEntry:
             "file": {"path": self.path, "bytes": self.file_bytes, "modified_ns": self.modified_ns},
             "extents": [extent.as_json() for extent in self.extents],
             **({} if self.units is None else {"units": self.units}),
+            **({} if self.codec is None else {"codec": asdict(self.codec)}),
         }
 
 

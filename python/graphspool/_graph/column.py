@@ -56,7 +56,8 @@ class Column(Rows):
 
     #: From tables: what each class number, or each place in a row, stands for.
     names: list[str] | None = None
-    #: From `derive`: how it was made, with `shift` and `scale` if it was scaled.
+    #: From `derive`: how it was made, with `shift` and `scale` if it was scaled, and `error` if
+    #: it was quantised.
     derivation: dict[str, Any] | None = None
 
     def __init__(self, inner: InnerColumn) -> None:

@@ -55,8 +55,10 @@ class Graph:
         owner = self._inner.owner_with(of, name, self._inner.columns)
         column, entry = Column(self._inner.column(name, owner)), self._inner.entry(owner)
         column.derivation = made = copy.copy(entry.derivations.get(name))
-        # Scaling or casting a column in its own place leaves its names true.
-        if made is None or (made["column"] == name and "over" not in made):
+        # Scaling, casting or quantising a column in its own place leaves its names true.
+        while made is not None and made["column"] == name and "over" not in made:
+            made = made.get("earlier")
+        if made is None:
             column.names = copy.copy(entry.value_names.get(name))
         return column
 

@@ -1,7 +1,9 @@
 """`derive`: a new column of a store, computed from one that it has."""
 
 import json
+import math
 from collections.abc import Iterable
+from numbers import Integral
 from typing import Any
 
 from .. import _core
@@ -15,12 +17,13 @@ from .._base import (
     one_of,
     spelling,
     unknown,
+    warn,
     wrong_form,
 )
 from .._engine import ArrayEntry, Settings
 from .._graph import InnerColumn, InnerGraph, held_out_of_job, inner_graph, open_with
 
-OPERATIONS = ("mean", "sum", "standard", "minmax", "cast")
+OPERATIONS = ("mean", "sum", "standard", "minmax", "cast", "quantize")
 _DTYPES = ("float16", "bfloat16", "float32", "float64")
 
 
@@ -37,24 +40,28 @@ def derive(
     overwrite: bool = False,
     memory: Size | None = None,
     held_out: Iterable[str] | None = None,
+    bits: int | None = None,
 ) -> dict[str, Any]:
     """Add a column to the store at `store`, whole or not at all. Open the store again to see it.
 
     Returns how it was made, which `graph.column(name).derivation` keeps. For a scaled column
-    that includes `shift` and `scale`: the original is `scaled * scale + shift`.
+    that includes `shift` and `scale`: the original is `scaled * scale + shift`. For a quantised
+    one it includes `error`, which says how far the values that readers get are from the original.
 
     Args:
         operation: "mean" or "sum" of the neighbours' `column`; "standard" or "minmax" scaling of
-            `column`; or "cast".
+            `column`; "cast"; or "quantize", which stores floats in fewer bits.
         of: the node type or the relation that gets the column.
         over: the relation that leads to the neighbours, in either direction.
         fit: the split whose rows alone give the scaling. By default "train".
         dtype: float16, bfloat16, float32 or float64. By default that of `column`, or float32.
-        name: by default `column` if that is free, or else `column` and the operation or dtype.
+        name: by default `column` if that is free, or else `column` and the operation or dtype,
+            as in `x_mean`, `x_float16` or `x_int8`.
         overwrite: allow `name` to be that of an existing column.
         memory: the budget. By default half of the machine's memory.
         held_out: for "mean" and "sum", the edge splits to leave out, as a loader would. By default
             none, with a warning if "val" or "test" would have been; `[]` gives no warning.
+        bits: for "quantize", 8 (the default) or 4.
     """
     one_of(operation, "operation", OPERATIONS)
     if not isinstance(column, str):
@@ -62,10 +69,18 @@ def derive(
     if not isinstance(fit, str | None):
         raise wrong_form("fit", fit, "Give one split's name, as in fit='train'")
     gathers, scales = operation in ("mean", "sum"), operation in ("standard", "minmax")
-    options = [("over", over, gathers), ("held_out", held_out, gathers), ("fit", fit, scales)]
-    for option, value, fits in options:
+    quantizes = operation == "quantize"
+    for option, value, fits in [
+        ("over", over, gathers),
+        ("held_out", held_out, gathers),
+        ("fit", fit, scales),
+        ("bits", bits, quantizes),
+        ("dtype", dtype, not quantizes),
+    ]:
         if value is not None and not fits:
             raise InputError(f"{operation} takes no {option}. Leave it out.")
+    if bits is not None and not (isinstance(bits, Integral) and bits in (8, 4)):
+        raise InputError(f"bits must be 8 or 4, not {bits!r}.")
     if operation == "cast" and dtype is None:
         raise InputError("cast needs a dtype, such as float16 or bfloat16.")
     if name is not None and not (isinstance(name, str) and name):
@@ -94,10 +109,16 @@ def derive(
         record["fit"] = fit = fit or "train"
         rows = _entry(graph.split_rows(fit, owner))
         job = {"scale": {"split": rows.as_json(), "standard": operation == "standard"}}
+    if quantizes:
+        record["bits"] = bits = int(bits or 8)
+        job = {"quantize": {"bits": bits}}
+        # A scaled column that is replaced still needs its shift and scale.
+        if name == column and column in graph.entry(owner).derivations:
+            record["earlier"] = graph.entry(owner).derivations[column]
 
     record["dtype"] = dtype = _dtype_name(dtype, source)
     if name is None:
-        suffix = dtype if operation == "cast" else operation
+        suffix = {"cast": dtype, "quantize": f"int{bits}"}.get(operation, operation)
         name = f"{column}_{suffix}" if column in graph.columns(owner) else column
     if is_reserved(name, isinstance(owner, str), graph.typed):
         raise InputError(f"batches have their own {name}. Give the column another name.")
@@ -121,7 +142,17 @@ def derive(
         "threads": engine.threads,
     }
     made = json.loads(_core.derive(engine, graph.store.path, json.dumps(request)))
+    if quantizes:
+        _warn_if_no_smaller(source, inner_graph(open_with(store, settings)).column(name, owner))
     return {"name": name, "of": owner, **made}
+
+
+def _warn_if_no_smaller(source: InnerColumn, quantised: InnerColumn) -> None:
+    if _entry(quantised).stored_bytes >= source.nbytes > 0:
+        warn(
+            f"{quantised.label}: rows of {math.prod(source.shape[1:])} numbers are no smaller when "
+            "they are quantised. Use the floats."
+        )
 
 
 def _entry(column: InnerColumn) -> ArrayEntry:

@@ -19,7 +19,7 @@ mod sweep;
 mod table;
 
 pub use catalog::Catalog;
-pub use codec::Codec;
+pub use codec::{Codec, ErrorReport, Errors};
 pub use field::{Field, Slice, StandIns};
 pub use fold::{Fold, Reduction};
 pub use gather::{Rows, gather};

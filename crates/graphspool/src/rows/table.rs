@@ -239,6 +239,14 @@ impl Table {
         self.codec().map_or(self.row_bytes, Codec::decoded_row_bytes)
     }
 
+    /// Whole `stored` rows as readers get them, in `buffer` if they need decoding.
+    pub fn decoded<'a>(&self, stored: &'a [u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
+        let Some(codec) = self.codec() else { return stored };
+        buffer.resize(stored.len() / self.row_bytes * codec.decoded_row_bytes(), 0);
+        codec.decode_rows(stored, buffer);
+        buffer
+    }
+
     /// Fills `out` with decoded `rows`, where `read` copies stored ones, some at a time.
     pub fn decoding(
         &self,

@@ -26,6 +26,10 @@ impl CodecEntry {
         if dtype == Dtype::Float64 { dtype } else { Dtype::Float32 }
     }
 
+    pub const fn greatest_code(bits: u8) -> i8 {
+        i8::MAX >> (8 - bits)
+    }
+
     /// The size of a stored row of `width` values.
     pub fn row_bytes(bits: u8, dtype: Dtype, width: usize) -> usize {
         Self::KEPT_VALUE_AT + dtype.bytes() + (width * usize::from(bits)).div_ceil(8)

@@ -3,6 +3,7 @@
 
 mod neighbours;
 mod numbers;
+mod quantize;
 mod scale;
 mod tiles;
 
@@ -22,6 +23,8 @@ use crate::topology::Match;
 /// Readers, writers and batches of rows.
 const FIXED_BYTES: u64 = 28 << 20;
 const LEAST_BYTES: u64 = 32 << 20;
+/// Few enough to stay in the cache.
+const DECODED_BYTES: usize = 128 << 10;
 const PREFIX: &str = Store::ADDED;
 
 /// The caller has checked the names and indices against the manifest with this `store_id`.
@@ -68,6 +71,10 @@ enum Operation {
         standard: bool,
     },
     Cast,
+    /// `dtype` is the source's.
+    Quantize {
+        bits: u8,
+    },
 }
 
 /// Rows of the relation `of`, as a list or a mask, and how their edges are recognised.
@@ -142,7 +149,11 @@ fn add_column(io: &Io, store: Store, request: &Request) -> Result<Value> {
         }
         _ => &columns[&request.column],
     })?;
-    let bytes = rows * (source.row_bytes / source.dtype.bytes() * request.dtype.bytes()) as u64;
+    let row_bytes = match request.operation {
+        Operation::Quantize { bits } => job.quantised_row_bytes(&source, bits)?,
+        _ => width_of(&source) * request.dtype.bytes(),
+    } as u64;
+    let bytes = rows * row_bytes;
     let free = Volume::of(path)?.free_bytes;
     if bytes > free {
         let (path, bytes, free) = (path.display(), show_bytes(bytes), show_bytes(free));
@@ -154,23 +165,32 @@ fn add_column(io: &Io, store: Store, request: &Request) -> Result<Value> {
 
     folder::create(&job.work)?;
     let file = path.join(super::file_name(&format!("{PREFIX}{id}-"), 0, name));
-    let mut out = ArrayWriter::for_rows(io, &file, request.dtype, bytes / rows.max(1))?;
+    let plain = |fill: &dyn Fn(&mut ArrayWriter) -> Result<()>| {
+        let mut out = ArrayWriter::for_rows(io, &file, request.dtype, row_bytes)?;
+        fill(&mut out)?;
+        out.finish(source.decoded_shape_of(rows))
+    };
     let mut record = request.record.clone();
-    match &request.operation {
+    let array = match &request.operation {
         &Operation::Neighbours { relation, incoming, mean, ref held_out } => {
             let neighbours = job.neighbours(relation, incoming, held_out)?;
-            job.gather_neighbours(&source, &neighbours, mean, &mut out)?;
+            plain(&|out| job.gather_neighbours(&source, &neighbours, mean, out))?
         }
         Operation::Scale { split, standard } => {
             let scaling = job.fit(&source, &job.table(split)?, *standard)?;
-            job.convert(&source, Some(&scaling), &mut out)?;
             record.insert("shift".into(), json!(scaling.shift));
             record.insert("scale".into(), json!(scaling.scale));
+            plain(&|out| job.convert(&source, Some(&scaling), out))?
         }
-        Operation::Cast => job.convert(&source, None, &mut out)?,
-    }
+        Operation::Cast => plain(&|out| job.convert(&source, None, out))?,
+        &Operation::Quantize { bits } => {
+            let (array, error) = job.quantize(&source, bits, &file)?;
+            record.insert("error".into(), json!(error));
+            array
+        }
+    };
     source.check_unchanged(io)?;
-    let replaced = columns.insert(name.clone(), out.finish(source.shape_of(rows))?);
+    let replaced = columns.insert(name.clone(), array);
     let records = manifest.attributes.entry("derived").or_insert_with(|| json!({}));
     records[&request.record_key][name] = record.clone().into();
     folder::sync(io, path)?;
@@ -182,16 +202,27 @@ fn add_column(io: &Io, store: Store, request: &Request) -> Result<Value> {
     Ok(record.into())
 }
 
+/// How many numbers a row has.
+fn width_of(table: &Table) -> usize {
+    table.decoded_row_bytes() / table.decoded_dtype().bytes()
+}
+
 impl Job<'_> {
     fn table(&self, array: &ArrayEntry) -> Result<Table> {
         Table::stored(self.io, (&self.store.path, &self.store.manifest.id), array, None)
     }
 
-    /// Gives `sink` whole rows, some at a time, and compares them with their checksums.
-    fn read_rows(&self, table: &Table, sink: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    /// Gives `sink` whole decoded rows, some at a time, and compares them with their checksums.
+    fn read_rows(&self, table: &Table, mut sink: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let task = self.io.monitor.task(format!("reading {}", table.label), table.bytes(), "B");
         let mut reader = Reader::new(self.io, Reader::ARENA_BYTES);
-        table.read_checked(&mut reader, &task, whole_rows(table.row_bytes, sink))
+        let mut decoded = Vec::new();
+        let decode = |rows: &[u8]| {
+            let Some(codec) = table.codec() else { return sink(rows) };
+            let step = DECODED_BYTES.div_ceil(codec.decoded_row_bytes()) * table.row_bytes;
+            rows.chunks(step).try_for_each(|rows| sink(table.decoded(rows, &mut decoded)))
+        };
+        table.read_checked(&mut reader, &task, whole_rows(table.row_bytes, decode))
     }
 
     fn too_large(&self, row: u64, value: f64) -> crate::Error {

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use super::super::tape::Tape;
 use super::tiles::Tiles;
-use super::{FIXED_BYTES, HeldOutSplit, Job, numbers};
+use super::{FIXED_BYTES, HeldOutSplit, Job, numbers, width_of};
 use crate::base::error::{fail, show_bytes};
 use crate::io::{DataFile, Reader, folder, measure_reads, measure_writes};
 use crate::memory::{Sorter, prefetch};
@@ -104,7 +104,7 @@ impl Job<'_> {
         mean: bool,
         out: &mut ArrayWriter,
     ) -> Result<()> {
-        let (item, out_item) = (source.dtype.bytes(), self.request.dtype.bytes());
+        let (item, out_item) = (source.decoded_dtype().bytes(), self.request.dtype.bytes());
         // An eighth goes to the tapes' buffers, if there are tapes.
         let slabs = self.plan_slabs(source, self.spare_bytes / 8 * 7)?;
         let rereads = self.rereads(source, slabs.len())?;
@@ -132,7 +132,7 @@ impl Job<'_> {
             };
             if at == 0 || waiting.is_empty() {
                 self.read_rows(source, |rows| {
-                    for row in rows.chunks_exact(source.row_bytes) {
+                    for row in rows.chunks_exact(source.decoded_row_bytes()) {
                         fill(&row[in_bytes(range, item)]);
                         for (tape, slab) in waiting.iter_mut().zip(&slabs[1..]) {
                             tape.append(slab.len() * item)?
@@ -150,7 +150,7 @@ impl Job<'_> {
                 }
             }
             let bytes = &memory[..source.rows() as usize * range.len() * item];
-            let slab = Slab { bytes, dtype: source.dtype, width: range.len() };
+            let slab = Slab { bytes, dtype: source.decoded_dtype(), width: range.len() };
             self.gather(neighbours, &slab, mean, |rows| {
                 tiles.push(rows)?;
                 task.advance((rows.len() / (range.len() * out_item)) as u64)
@@ -170,15 +170,17 @@ impl Job<'_> {
         let written = measure_writes(self.io, &probe, time, source.bytes().min(64 << 20))?;
         let back = measure_reads(self.io, &DataFile::open(&*self.io.disk, &probe)?, time / 4)?;
         folder::remove(&probe)?;
-        Ok(slabs as f64 / read < 1.0 / written + 1.0 / back.bytes_per_s)
+        let read_share = source.row_bytes as f64 / source.decoded_row_bytes() as f64;
+        Ok(slabs as f64 * read_share / read < 1.0 / written + 1.0 / back.bytes_per_s)
     }
 
     /// The fewest slabs that fit, of nearly equal width, the widest first.
     fn plan_slabs(&self, source: &Table, room_bytes: u64) -> Result<Vec<Range<usize>>> {
-        let width = source.row_bytes / source.dtype.bytes();
-        let element_bytes = (source.rows() * source.dtype.bytes() as u64).max(1);
+        let width = width_of(source);
+        let element_bytes = (source.rows() * source.decoded_dtype().bytes() as u64).max(1);
         let fitting = (room_bytes / element_bytes) as usize;
-        let widest = if source.bytes() <= self.spare_bytes { width.max(1) } else { fitting };
+        let widest =
+            if element_bytes * width as u64 <= self.spare_bytes { width.max(1) } else { fitting };
         if widest == 0 {
             let least = show_bytes(FIXED_BYTES + (element_bytes / 49 + 2) * 64);
             let given = show_bytes(self.request.memory_bytes);

@@ -1,6 +1,6 @@
 //! Columns made row by row: scaled ones, and casts.
 
-use super::{Job, numbers};
+use super::{Job, numbers, width_of};
 use crate::Result;
 use crate::base::error::fail;
 use crate::io::Reader;
@@ -69,14 +69,18 @@ impl Job<'_> {
         }
         let task = self.io.monitor.task("fitting", sorter.count(), "rows");
         let mut reader = Reader::new(self.io, Reader::ARENA_BYTES);
-        let mut moments = vec![Moments::NONE; source.row_bytes / source.dtype.bytes()];
-        let (mut last, mut values) = (None, Vec::new());
+        let mut moments = vec![Moments::NONE; width_of(source)];
+        let (mut last, mut values, mut decoded) = (None, Vec::new(), Vec::new());
         sorter.finish(|sorted| {
             let is_new = |&row: &u64| last.replace(row) != Some(row);
             let rows: Vec<u64> = sorted.iter().copied().filter(is_new).collect();
             source.check_rows(&rows)?;
             source.read_sorted(&mut reader, &rows, |_, row| {
-                numbers::decode(source.dtype, row, &mut values);
+                numbers::decode(
+                    source.decoded_dtype(),
+                    source.decoded(row, &mut decoded),
+                    &mut values,
+                );
                 moments.iter_mut().zip(&values).for_each(|(moments, &value)| moments.add(value));
                 Ok(())
             })?;
@@ -92,12 +96,12 @@ impl Job<'_> {
         scaling: Option<&Scaling>,
         out: &mut ArrayWriter,
     ) -> Result<()> {
-        let (dtype, width) = (self.request.dtype, source.row_bytes / source.dtype.bytes());
-        let step = ((1 << 14) / width.max(1)).max(1) * source.row_bytes;
+        let (dtype, width) = (self.request.dtype, width_of(source));
+        let step = ((1 << 14) / width.max(1)).max(1) * source.decoded_row_bytes();
         let (mut values, mut encoded, mut done) = (Vec::new(), Vec::new(), 0);
         self.read_rows(source, |rows| {
             rows.chunks(step).try_for_each(|rows| {
-                numbers::decode(source.dtype, rows, &mut values);
+                numbers::decode(source.decoded_dtype(), rows, &mut values);
                 if let Some(Scaling { shift, scale }) = scaling {
                     for row in values.chunks_exact_mut(width) {
                         for (value, (shift, scale)) in row.iter_mut().zip(shift.iter().zip(scale)) {

@@ -4,8 +4,8 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{Places, Row, greatest_code};
-use crate::store::Dtype;
+use super::{Places, Row};
+use crate::store::{CodecEntry, Dtype};
 
 pub fn is_available() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")
@@ -44,6 +44,24 @@ fn decode_eights(dtype: Dtype, widens: bool, row: Row, places: &Places<f32>, out
             cast(_mm256_and_si256(to_bf16(values), _mm256_set1_epi32(!0xffff)))
         }),
         _ => write::<32>(row, places, out, cast),
+    }
+}
+
+/// Reads float16 values, and returns how many, as `decode` does.
+#[inline]
+pub fn widen(halves: &[u8], out: &mut [f32]) -> usize {
+    if !is_available() {
+        return 0;
+    }
+    // SAFETY: the processor has the features that the function is compiled for.
+    unsafe { widen_eights(halves, out) };
+    out.len() / 8 * 8
+}
+
+#[target_feature(enable = "avx2,f16c")]
+fn widen_eights(halves: &[u8], out: &mut [f32]) {
+    for (out, &halves) in out.as_chunks_mut::<8>().0.iter_mut().zip(halves.as_chunks::<16>().0) {
+        *out = cast(_mm256_cvtph_ps(cast(halves)));
     }
 }
 
@@ -92,7 +110,7 @@ fn write_unpacked<const BITS: usize, const BYTES: usize>(
         }
         return;
     }
-    let greatest = f32::from(greatest_code(BITS as u8));
+    let greatest = f32::from(CodecEntry::greatest_code(BITS as u8));
     let meanings =
         [(-greatest - 1.0, f32::NAN), (-greatest, f32::NEG_INFINITY), (greatest, f32::INFINITY)];
     for (out, (codes, mut values)) in eights {

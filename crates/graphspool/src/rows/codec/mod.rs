@@ -14,8 +14,11 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+mod encode;
+mod errors;
 mod plain;
 
+pub use errors::{ErrorReport, Errors};
 use half::{bf16, f16};
 
 use crate::store::{ArrayEntry, CodecEntry, Dtype};
@@ -48,10 +51,6 @@ struct Row<'a> {
     kept_place: usize,
     kept_value: &'a [u8],
     codes: &'a [u8],
-}
-
-const fn greatest_code(bits: u8) -> i8 {
-    i8::MAX >> (8 - bits)
 }
 
 impl<T: bytemuck::Pod> Places<T> {

@@ -5,8 +5,8 @@ use std::ops::{Add, Mul};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::{Places, Row, greatest_code};
-use crate::store::Dtype;
+use super::{Places, Row};
+use crate::store::{CodecEntry, Dtype};
 
 const BLOCK: usize = 64;
 
@@ -16,7 +16,7 @@ fn blocks<T>(row: Row, places: &Places<T>, first: usize, mut sink: impl FnMut(us
 where
     T: Copy + From<f32> + From<i8> + Add<Output = T> + Mul<Output = T>,
 {
-    let (step, greatest) = (T::from(row.step), greatest_code(row.bits));
+    let (step, greatest) = (T::from(row.step), CodecEntry::greatest_code(row.bits));
     let (mut unpacked, mut values) = ([0i8; BLOCK], [step; BLOCK]);
     for start in (first..places.offsets.len()).step_by(BLOCK) {
         let values = &mut values[..BLOCK.min(places.offsets.len() - start)];
