@@ -12,7 +12,7 @@ use crate::{Error, Result};
 /// Gives a new, empty file its pages in the cache. Writes would make small ones, and a mapping of
 /// those is slower. Nothing is read, since the file has no data yet.
 pub(super) fn cache_in_huge_pages(io: &Io, path: &std::path::Path, bytes: u64) -> Result<()> {
-    const STEP_BYTES: usize = 16 << 20;
+    const STEP_BYTES: usize = 4 << 20;
     let Ok(file) = std::fs::File::open(path) else { return Ok(()) };
     for offset in (0..bytes / STEP_BYTES as u64).map(|step| step * STEP_BYTES as u64) {
         io.monitor.check()?;

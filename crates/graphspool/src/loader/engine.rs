@@ -85,6 +85,13 @@ pub(super) fn check_budget(
     Ok(())
 }
 
+fn wait_for_job(io: &Io) -> Result<()> {
+    let _task = io.monitor.task("waiting for another job's memory", 0, "");
+    io.monitor.check()?;
+    std::thread::sleep(TICK / 10);
+    Ok(())
+}
+
 impl Engine {
     pub fn new(options: Options) -> Self {
         let mut disk: Arc<dyn Disk> = Arc::new(SystemDisk(options.io));
@@ -198,8 +205,7 @@ impl Engine {
             if bytes > 0 {
                 check_budget(self.memory_bytes, topology_bytes, flight_bytes - callers)?;
             }
-            let jobs = ledger.jobs().into_iter().filter(|job| job.waits);
-            let jobs: u64 = jobs.map(|job| job.need.lock().least_bytes).sum();
+            let jobs = ledger.awaited_job_bytes();
             if !waits
                 || jobs == 0
                 || topology_bytes + flight_bytes - callers + jobs <= self.memory_bytes
@@ -207,9 +213,7 @@ impl Engine {
                 return Ok(ledger);
             }
             drop(ledger);
-            let _task = io.monitor.task("waiting for another job's memory", 0, "");
-            io.monitor.check()?;
-            std::thread::sleep(TICK / 10);
+            wait_for_job(io)?;
         }
     }
 
@@ -257,11 +261,24 @@ impl Engine {
     }
 
     /// Makes room for a batch that has been sampled, if it is larger than any before it. Hot rows
-    /// are given up for it, and where that is not enough it is refused.
+    /// are given up for it. Where that is not enough it waits for jobs to end, or is refused.
     pub(super) fn hold_batch(&self, io: &Io, flight: &Flight, batch: &Sizes) -> Result<()> {
-        if flight.sizes.lock().holds(batch) {
-            return Ok(());
+        loop {
+            let growing = flight.growing.lock();
+            if flight.sizes.lock().holds(batch) {
+                return Ok(());
+            }
+            if self.grow(io, flight, batch)? {
+                let mapped = self.ledger.lock().mapped();
+                return mapped.iter().try_for_each(|of| of.wait_for_release(&io.monitor));
+            }
+            drop(growing);
+            wait_for_job(io)?;
         }
+    }
+
+    /// Returns false, having done nothing, while a job has the room.
+    fn grow(&self, io: &Io, flight: &Flight, batch: &Sizes) -> Result<bool> {
         let (mut ledger, own) = (self.ledger.lock(), flight.least_bytes());
         // Callers that are in a call stay, by a reference of their own.
         ledger.callers.retain(|of| std::ptr::eq(&**of, flight));
@@ -275,9 +292,15 @@ impl Engine {
         if !fits(&exact, TOLERANCE_BYTES) {
             check_budget(self.memory_bytes, topology_bytes, flight_bytes(&exact))?;
         }
+        let jobs = ledger.awaited_job_bytes();
+        if jobs > 0
+            && topology_bytes + flight_bytes(&exact) + jobs > self.memory_bytes + TOLERANCE_BYTES
+        {
+            return Ok(false);
+        }
         *flight.sizes.lock() = if fits(&roomy, 0) { roomy } else { exact };
         ledger.rearrange(self, io);
-        Ok(())
+        Ok(true)
     }
 
     /// Answers a tenant's departure, a shortage of memory or evictions. Each batch begins with it.

@@ -80,6 +80,11 @@ impl Ledger {
         Demand::topology_bytes(self.loaders.iter().map(|loader| &*loader.demand))
     }
 
+    /// What the jobs hold that others wait for.
+    pub fn awaited_job_bytes(&self) -> u64 {
+        self.jobs().iter().filter(|job| job.waits).map(|job| job.need.lock().least_bytes).sum()
+    }
+
     pub fn chore_bytes(&self) -> u64 {
         let is_left = self.flights().is_empty();
         self.running.as_ref().map_or(0, |of| of.bytes + if is_left { of.sweep_bytes } else { 0 })

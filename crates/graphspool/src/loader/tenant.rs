@@ -30,8 +30,11 @@ impl Departures {
 pub struct Flight {
     pub demand: Arc<Demand>,
     pub ranks: u64,
-    /// The largest batch that it has room for, and its share of the budget.
+    /// The largest batch that it has room for.
     pub sizes: Mutex<Sizes>,
+    /// Held while room is being made for a larger one.
+    pub growing: Mutex<()>,
+    /// Its share of the budget.
     pub allowance: Mutex<Allowance>,
     pub admission: Arc<Admission>,
     /// Its windows, of which the first may be made in the sweep that fills a hot file.
@@ -48,12 +51,13 @@ impl Flight {
         ranks: u64,
         departures: &Arc<Departures>,
     ) -> Self {
-        let (admission, schedule, failure) = Default::default();
+        let (growing, admission, schedule, failure) = Default::default();
         let (demand, departures) = (demand.clone(), departures.clone());
         Self {
             demand,
             ranks,
             sizes: sizes.into(),
+            growing,
             allowance: Allowance::LEAST.into(),
             admission,
             schedule,

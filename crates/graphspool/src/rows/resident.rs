@@ -10,6 +10,7 @@ use super::checks::mismatch;
 use super::table::{FileSource, Source};
 use super::{HotRows, HotSet, Table};
 use crate::base::error::{Kind, fail};
+use crate::base::progress::{Monitor, TICK};
 use crate::base::sync::Mutex;
 use crate::io::{BLOCK_BYTES, Io, Mapping, OutputFile, Reader};
 use crate::memory::{Buffer, Bytes, Pool, thread_pool};
@@ -19,7 +20,7 @@ use crate::{Error, Result};
 
 /// Each waits for one stretch of read-ahead, and a disk needs several in flight.
 const LOAD_THREADS: usize = 6;
-const CHECKED_AT_ONCE_BYTES: u64 = 16 * BLOCK_BYTES;
+const CHECKED_AT_ONCE_BYTES: u64 = 6 * BLOCK_BYTES;
 
 pub struct Resident {
     memory: Memory,
@@ -29,6 +30,8 @@ pub struct Resident {
     kept_bytes: AtomicU64,
     /// How much has ever been checked. The lock is held while it is read in.
     checked_bytes: Mutex<u64>,
+    /// The start of each block that is being read in.
+    loading: Mutex<Vec<u64>>,
 }
 
 enum Memory {
@@ -54,8 +57,8 @@ impl Resident {
     fn map(source: &Arc<FileSource>) -> Result<Arc<Self>> {
         let mapping = Mapping::new(&*source.file.open()?)?;
         let memory = Memory::Mapped(mapping, source.clone(), source.file.first.status_ns.into());
-        let [held_bytes, kept_bytes] = Default::default();
-        Ok(Arc::new(Self { memory, held_bytes, kept_bytes, checked_bytes: 0.into() }))
+        let (held_bytes, kept_bytes, checked_bytes, loading) = Default::default();
+        Ok(Arc::new(Self { memory, held_bytes, kept_bytes, checked_bytes, loading }))
     }
 
     fn copy(io: &Io, table: &Table) -> Result<Arc<Self>> {
@@ -67,7 +70,7 @@ impl Resident {
         })?;
         let [held_bytes, kept_bytes] = [table.bytes(); 2].map(AtomicU64::new);
         let (memory, checked_bytes) = (Memory::Copied(buffer), table.bytes().into());
-        Ok(Arc::new(Self { memory, held_bytes, kept_bytes, checked_bytes }))
+        Ok(Arc::new(Self { memory, held_bytes, kept_bytes, checked_bytes, loading: vec![].into() }))
     }
 
     /// Maps an array of a scratch entry.
@@ -111,7 +114,7 @@ impl Resident {
         let mut checked = self.checked_bytes.lock();
         let (held, asked) = (self.held_bytes(), limit());
         if held < asked {
-            let loaded = Self::load(io, mapping, source, (held, &limit), *checked);
+            let loaded = self.load(io, (held, &limit), *checked);
             let end =
                 loaded.map_err(|e| source.blame(source.file.check_stamp().err().unwrap_or(e)))?;
             let bytes = limit();
@@ -140,15 +143,24 @@ impl Resident {
         }
     }
 
+    /// Waits until no block that has been released is still being read in.
+    pub fn wait_for_release(&self, monitor: &Monitor) -> Result<()> {
+        while self.loading.lock().iter().any(|&start| start >= self.kept_bytes()) {
+            monitor.check()?;
+            std::thread::sleep(TICK / 100);
+        }
+        Ok(())
+    }
+
     /// Reads in the blocks from `held` to `limit`, checks those past `checked`, and returns where
     /// they end if `limit` has not fallen.
     fn load(
+        &self,
         io: &Io,
-        mapping: &Mapping,
-        source: &FileSource,
         (held, limit): (u64, &(dyn Fn() -> u64 + Sync)),
         checked: u64,
     ) -> Result<u64> {
+        let Memory::Mapped(mapping, source, _) = &self.memory else { unreachable!("mapped") };
         let (bytes, path) = (limit(), source.file.path());
         let blocks: Vec<(Range<u64>, u32)> = (source.extents.iter())
             .flat_map(|extent| {
@@ -160,7 +172,7 @@ impl Resident {
             .collect();
         let task =
             io.monitor.task(format!("loading {}", path.display()), bytes.saturating_sub(held), "B");
-        let load = |(range, sum): &(Range<u64>, u32)| {
+        let read = |(range, sum): &(Range<u64>, u32)| {
             if range.start >= limit() {
                 return Ok(());
             }
@@ -170,6 +182,15 @@ impl Resident {
                 return Err(mismatch(path, range.clone()));
             }
             task.advance(range.end - range.start)
+        };
+        let load = |block: &(Range<u64>, u32)| {
+            self.loading.lock().push(block.0.start);
+            let result = read(block);
+            if limit() < bytes {
+                mapping.release_from(limit() as usize);
+            }
+            self.loading.lock().retain(|&start| start != block.0.start);
+            result
         };
         if bytes.saturating_sub(held) > 4 * BLOCK_BYTES {
             thread_pool(LOAD_THREADS)?.install(|| blocks.par_iter().try_for_each(load))?;
@@ -193,7 +214,7 @@ impl Resident {
                 // Its time was set back, or it only got another name or mode.
                 let mut checked = self.checked_bytes.lock();
                 let bytes = *checked;
-                *checked = Self::load(io, mapping, source, (0, &|| bytes), 0)?;
+                *checked = self.load(io, (0, &|| bytes), 0)?;
                 checked_ns.store(status_ns, Relaxed);
             }
             if mapping.has_failed() {
@@ -267,13 +288,11 @@ impl Table {
         let open = |array: ArrayEntry, entry| {
             // It is checked now, while it can still be built again, and not held.
             let resident = Resident::map_entry(io, &entry, &array)?;
-            let Memory::Mapped(mapping, source, _) = &resident.memory else {
-                unreachable!("mapped")
-            };
+            let Memory::Mapped(mapping, ..) = &resident.memory else { unreachable!("mapped") };
             for start in (0..array.bytes()).step_by(CHECKED_AT_ONCE_BYTES as usize) {
                 let stretch = start..start + CHECKED_AT_ONCE_BYTES;
                 *resident.checked_bytes.lock() =
-                    Resident::load(io, mapping, source, (stretch.start, &|| stretch.end), 0)?;
+                    resident.load(io, (stretch.start, &|| stretch.end), 0)?;
                 mapping.unmap_pages();
             }
             Ok(Some(resident))
