@@ -170,13 +170,22 @@ impl OutputFile {
     /// A file of `bytes` that is to be mapped. It is written through the page cache and stays
     /// there, so that it need not be read back.
     pub fn create_cached(io: &Io, path: &Path, bytes: u64) -> Result<Self> {
+        let file = Self::create_to_cache(io, path, bytes)?;
+        file.cache(bytes).map(|()| file)
+    }
+
+    /// The same, but it is to be given its pages by `cache` before it is written.
+    pub fn create_to_cache(io: &Io, path: &Path, bytes: u64) -> Result<Self> {
         let mut file = Self::create(io, path)?;
         (Arc::get_mut(&mut file.handles).expect("not shared yet").direct, file.stays_cached) =
             (None, true);
         file.reserve(bytes)?;
         file.truncate(bytes)?;
-        super::map::cache_in_huge_pages(io, path, bytes)?;
         Ok(file)
+    }
+
+    pub fn cache(&self, bytes: u64) -> Result<()> {
+        super::map::cache_in_huge_pages(&self.handles.io, self.path(), bytes)
     }
 
     /// Opens or creates the file, keeping what an interrupted run wrote.
@@ -202,6 +211,10 @@ impl OutputFile {
             }
             _ => Ok(()),
         }
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.handles.direct.is_some()
     }
 
     pub fn truncate(&self, bytes: u64) -> Result<()> {

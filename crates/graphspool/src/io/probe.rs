@@ -68,8 +68,12 @@ pub fn measure_writes(io: &Io, path: &Path, time: Duration, max_bytes: u64) -> R
     let (started, mut bytes) = (Instant::now(), 0);
     while bytes == 0 || (bytes < max_bytes && started.elapsed() < time) {
         stream.push(&file, bytemuck::cast_slice(&chunk))?;
-        bytes = stream.flush(&file)?.bytes;
+        bytes += size_of_val(&chunk[..]) as u64;
     }
-    file.sync()?;
+    stream.flush(&file)?;
+    // Windows bypass the cache where they can, and are not synced.
+    if !file.is_direct() {
+        file.sync()?;
+    }
     Ok(bytes as f64 / started.elapsed().as_secs_f64())
 }

@@ -102,31 +102,28 @@ impl Fetch {
     ) -> Result<bool> {
         let (width, first, slots) =
             (self.table.row_bytes, self.located.hot_rows, self.located.slots(&[]));
-        let cold = slots
-            .iter()
-            .enumerate()
-            .filter_map(|(at, slot)| Some((slot.checked_sub(first)? as usize, at)));
-        let mut places: Vec<(usize, usize)> = cold.collect();
-        radsort::sort_by_key(&mut places, |&(cold, _)| cold as u32);
-        if places.len() < slots.len() {
+        // The places of each cold row, as a chain from its last to its first.
+        const END: usize = usize::MAX;
+        let (mut last, mut before) = (vec![END; self.located.cold.len()], vec![END; slots.len()]);
+        for (at, slot) in slots.iter().enumerate().filter(|(_, slot)| **slot >= first) {
+            before[at] = std::mem::replace(&mut last[(slot - first) as usize], at);
+        }
+        if slots.iter().any(|&slot| slot < first) {
             let slots: Vec<u64> = slots.iter().map(|&slot| slot.min(first)).collect();
             let rows = Rows { hot: self.hot_bytes(), cold: &vec![0; width], slots: &slots };
             field.make(out, &field.whole(), rows, threads)?;
         }
-        let (mut next, decoded_bytes) = (0, self.table.decoded_row_bytes());
+        let decoded_bytes = self.table.decoded_row_bytes();
         self.read_cold(reader, None, |first, rows| {
-            if places.get(next).is_none_or(|&(cold, _)| cold != first) {
-                next = places.partition_point(|&(cold, _)| cold < first);
-            }
-            let end = first + rows.len() / width;
-            while let Some(&(cold, at)) = places.get(next).filter(|&&(cold, _)| cold < end) {
-                let row = &rows[(cold - first) * width..][..width];
-                let out = &mut out[at * decoded_bytes..][..decoded_bytes];
-                match self.table.codec() {
-                    Some(codec) => codec.decode(row, out),
-                    None => out.copy_from_slice(row),
+            for (row, mut at) in rows.chunks_exact(width).zip(last[first..].iter().copied()) {
+                while at != END {
+                    let out = &mut out[at * decoded_bytes..][..decoded_bytes];
+                    match self.table.codec() {
+                        Some(codec) => codec.decode(row, out),
+                        None => out.copy_from_slice(row),
+                    }
+                    at = before[at];
                 }
-                next += 1;
             }
         })
     }

@@ -1,6 +1,6 @@
 //! The hot file: a dense copy of a column's most requested rows, hottest first.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,7 @@ pub struct NewHotFile<'a> {
     table: &'a Table,
     set: HotSet,
     file: OutputFile,
+    cached: OnceLock<Result<()>>,
     building: Building,
 }
 
@@ -60,8 +61,8 @@ impl HotFile {
             Found::Ready(file) => Found::Ready(file),
             Found::Missing(building) => {
                 let file =
-                    OutputFile::create_cached(io, &building.folder().join("rows.bin"), bytes)?;
-                Found::Missing(NewHotFile { table, set, file, building })
+                    OutputFile::create_to_cache(io, &building.folder().join("rows.bin"), bytes)?;
+                Found::Missing(NewHotFile { table, set, file, cached: OnceLock::new(), building })
             }
         })
     }
@@ -80,13 +81,20 @@ impl NewHotFile<'_> {
         self.set.count
     }
 
+    /// Gives it its memory, which takes a second for each gigabyte or two. Its sink does so too.
+    pub fn cache(&self) -> Result<()> {
+        let bytes = self.set.count * self.table.row_bytes as u64;
+        self.cached.get_or_init(|| self.file.cache(bytes)).clone()
+    }
+
     pub fn sink(&self) -> Sink<'_> {
-        Sink::hot(&self.set, self.table.row_bytes, &self.file)
+        let Sink { lists, mut requests } = Sink::hot(&self.set, self.table.row_bytes, &self.file);
+        Sink { lists, requests: Box::new(move || self.cache().and_then(|()| requests())) }
     }
 
     /// `extents` are the lists that the sweep gave for its sink.
     pub fn publish(self, io: &Io, extents: Vec<Extent>) -> Result<HotFile> {
-        let Self { table, set, file, building } = self;
+        let Self { table, set, file, building, .. } = self;
         let (dtype, shape, file) =
             (table.dtype, table.shape_of(set.count), FileEntry::seal(&file)?);
         let rows = ArrayEntry { dtype, shape, file, extents, units: None, codec: None };

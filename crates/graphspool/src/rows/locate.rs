@@ -4,6 +4,9 @@ use super::{HotSet, Ranking};
 use crate::Result;
 use crate::memory::{Buffer, Pool, prefetch};
 
+/// Where misses lie this close together, a bit for each row takes no more memory than a sort.
+const DENSE_ROWS_PER_MISS: u64 = 64;
+
 /// A slot below `hot_rows` is a resident row. The rest count on into `cold`.
 pub struct Located {
     pub hot_rows: u64,
@@ -70,24 +73,53 @@ impl Located {
     }
 }
 
-/// `missed` has rows and their places in `slots`. Gives the rows slots from `first` on, in
+/// `missed` has rows and their places in `slots`, which ascend. Gives the rows slots from `first` on, in
 /// ascending order, and returns them in that order.
 pub(super) fn number_cold(
     mut missed: Vec<(u64, usize)>,
     first: u64,
     slots: &mut [u64],
 ) -> Vec<u64> {
-    if missed.iter().all(|&(row, _)| row <= u32::MAX.into()) {
-        radsort::sort_by_key(&mut missed, |&(row, _)| row as u32);
-    } else {
-        radsort::sort_by_key(&mut missed, |&(row, _)| row);
-    }
+    let end = missed.iter().map(|&(row, _)| row + 1).max().unwrap_or(0);
     let mut cold = Vec::with_capacity(missed.len());
-    for (row, at) in missed {
+    let mut number = |row: u64, at: usize| {
         if cold.last() != Some(&row) {
             cold.push(row);
         }
         slots[at] = first + cold.len() as u64 - 1;
+    };
+    if end <= DENSE_ROWS_PER_MISS * missed.len() as u64 {
+        return number_dense(&missed, end, first, slots);
+    } else if end <= 1 << 32 && missed.last().is_some_and(|&(_, at)| at < 1 << 32) {
+        // Half the bytes take half the time to sort.
+        let mut keys: Vec<u64> =
+            missed.into_iter().map(|(row, at)| row << 32 | at as u64).collect();
+        radsort::sort_by_key(&mut keys, |&key| (key >> 32) as u32);
+        keys.into_iter().for_each(|key| number(key >> 32, key as u32 as usize));
+    } else {
+        radsort::sort_by_key(&mut missed, |&(row, _)| row);
+        missed.into_iter().for_each(|(row, at)| number(row, at));
+    }
+    cold
+}
+
+/// The same with a bit for each row below `end`, in place of a sort.
+fn number_dense(missed: &[(u64, usize)], end: u64, first: u64, slots: &mut [u64]) -> Vec<u64> {
+    // The bits of 32 rows, and how many rows come before them.
+    let mut words = vec![(0u32, 0u32); end.div_ceil(32) as usize];
+    missed.iter().for_each(|&(row, _)| words[row as usize / 32].0 |= 1 << (row % 32));
+    let mut cold = Vec::with_capacity(missed.len());
+    for (start, (bits, before)) in (0..).step_by(32).zip(&mut words) {
+        *before = u32::try_from(cold.len()).expect("a batch has fewer rows");
+        let mut left = *bits;
+        while left != 0 {
+            cold.push(start + u64::from(left.trailing_zeros()));
+            left &= left - 1;
+        }
+    }
+    for &(row, at) in missed {
+        let (bits, before) = words[row as usize / 32];
+        slots[at] = first + u64::from(before + (bits & !(u32::MAX << (row % 32))).count_ones());
     }
     cold
 }
@@ -99,6 +131,18 @@ mod tests {
 
     use super::*;
     use crate::base::random::Random;
+
+    #[test]
+    fn cold_rows_are_numbered_in_order_however_far_apart_they_lie() {
+        let mut random = Random::new(&[9]);
+        for end in [1, 33, 5000, 1 << 20, 1 << 32, 1 << 40] {
+            let rows: Vec<u64> = (0..400).map(|_| random.below(end)).chain([end - 1; 2]).collect();
+            let mut slots = vec![0; rows.len()];
+            let cold = number_cold(rows.iter().copied().zip(0..).collect(), 7, &mut slots);
+            assert!(cold.iter().eq(rows.iter().collect::<BTreeSet<_>>()));
+            assert!(slots.iter().map(|&slot| cold[slot as usize - 7]).eq(rows));
+        }
+    }
 
     #[test]
     fn a_pack_serves_whatever_is_resident_now() {

@@ -5,12 +5,15 @@ use serde::{Deserialize, Serialize};
 
 use super::scan::Scan;
 use super::{HotSet, Table};
-use crate::Result;
 use crate::io::{Extent, Io, OutputFile, Reader, Stream};
+use crate::memory::cannot_spawn;
+use crate::{Error, Result};
 
 const LIST_BITS: u32 = 24;
 const MAX_BUFFER_BYTES: u64 = 2 << 20;
 const CHUNK_REQUESTS: usize = 1 << 16;
+/// With this much memory and this much to copy, a second thread sorts the requests meanwhile.
+const AHEAD_FROM_BYTES: u64 = 8 << 20;
 
 /// A request for a row to join a list. Requests sort by row.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
@@ -43,7 +46,7 @@ pub(super) struct List<'a> {
 pub struct Sink<'a> {
     pub(super) lists: Vec<List<'a>>,
     /// Gives the next requests in order, and none once it has given all.
-    pub(super) requests: Box<dyn FnMut() -> Result<Vec<Request>> + 'a>,
+    pub(super) requests: Box<dyn FnMut() -> Result<Vec<Request>> + Send + 'a>,
 }
 
 impl<'a> Sink<'a> {
@@ -100,6 +103,30 @@ pub struct Sweep<'a> {
 struct Merged<'a>(Vec<(Sink<'a>, Vec<Request>)>);
 
 impl Merged<'_> {
+    /// Gives `sink` all the requests, some at a time. With `ahead`, the next are sorted meanwhile.
+    fn for_each(
+        mut self,
+        ahead: bool,
+        mut sink: impl FnMut(Vec<Request>) -> Result<()>,
+    ) -> Result<()> {
+        let mut goes_on = true;
+        let mut chunks = std::iter::from_fn(move || {
+            let requests = goes_on.then(|| Error::catch(|| self.next()))?;
+            goes_on = requests.as_ref().is_ok_and(|of| !of.is_empty());
+            Some(requests)
+        });
+        if !ahead {
+            return chunks.try_for_each(|requests| sink(requests?));
+        }
+        std::thread::scope(|scope| {
+            let (sender, sorted) = crossbeam_channel::bounded(1);
+            let sort = move || chunks.try_for_each(|requests| sender.send(requests).ok());
+            let builder = std::thread::Builder::new().name("gs-sort".into());
+            builder.spawn_scoped(scope, sort).map_err(cannot_spawn)?;
+            sorted.into_iter().try_for_each(|requests| sink(requests?))
+        })
+    }
+
     fn next(&mut self) -> Result<Vec<Request>> {
         for (sink, waiting) in self.0.iter_mut().filter(|(_, waiting)| waiting.is_empty()) {
             *waiting = (sink.requests)()?;
@@ -147,14 +174,10 @@ impl Sweep<'_> {
         let streams = streams.collect::<Result<_>>()?;
         let mut packer =
             Packer { scan: Scan::new(table, Reader::new(io, arena_bytes as usize)), streams };
-        let mut merged = Merged(sinks.into_iter().map(|sink| (sink, Vec::new())).collect());
+        let merged = Merged(sinks.into_iter().map(|sink| (sink, Vec::new())).collect());
         let (mut unsaved, mut last_row) = (0, None);
         let step = (every_bytes / table.row_bytes.max(1) as u64).max(1) as usize;
-        loop {
-            let requests = merged.next()?;
-            if requests.is_empty() {
-                return packer.flush(table.rows());
-            }
+        merged.for_each(memory_bytes.min(total) >= AHEAD_FROM_BYTES, |requests| {
             let mut rest = &requests[requests.partition_point(|of| of.row() < start.next_row)..];
             while let Some(first) = rest.first() {
                 // A saved state must not part the requests for one row.
@@ -168,7 +191,9 @@ impl Sweep<'_> {
                 task.advance((now.len() * table.row_bytes) as u64)?;
                 (unsaved, last_row, rest) = (unsaved + now.len(), Some(row), later);
             }
-        }
+            Ok(())
+        })?;
+        packer.flush(table.rows())
     }
 }
 

@@ -4,11 +4,13 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Run;
 use crate::Result;
 use crate::io::{DataFile, Extent, Io, OutputFile, Stream};
+use crate::memory::{thread_pool, trim_heap};
 use crate::rows::{HotSet, Located, Packing, Residency, Sink, Sweep, Table, TableId};
 use crate::sample::{Array, Batches, EdgePacks, Ticket, sample_many};
 use crate::scratch::{Entry, Kind};
@@ -18,6 +20,8 @@ use crate::store::fingerprint;
 const RECORDS: &str = "subgraphs.rec";
 /// Each has a file open. The rows of any others are read directly.
 const MAX_TABLES: usize = 64;
+/// With less memory for a window, two sweeps at once would make writes too small.
+const PAIRS_FROM_BYTES: u64 = 32 << 20;
 
 /// What a window holds, which stays the same whatever becomes of the residency.
 pub(super) struct Contents {
@@ -111,6 +115,7 @@ impl Making<'_> {
         run.probes.scratch.obtain(io, (Kind::Window, &key), bytes, open, |folder| {
             let (mut index, packings) = self.sample(folder, &tickets)?;
             self.sweep(folder, packings, &mut index, extra)?;
+            trim_heap();
             Ok(index)
         })
     }
@@ -161,6 +166,7 @@ impl Making<'_> {
         Ok((index, packings))
     }
 
+    /// A sweep waits for the disk and for one core in turn, so two tables are swept at once.
     fn sweep(
         &self,
         folder: &Path,
@@ -168,30 +174,54 @@ impl Making<'_> {
         index: &mut Index,
         mut extra: Option<&mut ExtraSink>,
     ) -> Result<()> {
-        let &Self { io, contents, memory_bytes, .. } = self;
-        for (at, packing) in packings.into_iter().enumerate() {
-            let (table, path) = (&contents.tables[at], folder.join(packs_name(at)));
-            let file = [self.file(&path, packing.file_bytes[0])?];
-            let own = packing.into_sink(&file)?;
-            let (count, extra) =
-                (own.lists(), extra.as_deref_mut().filter(|of| of.table == table.id));
-            let (joining, filled) = extra.map(|of| (of.sink.take(), &mut of.filled)).unzip();
-            let sinks = [own].into_iter().chain(joining.flatten()).collect();
-            let mut swept = Sweep { io, table, memory_bytes: memory_bytes / 2 }.fill(sinks)?;
-            self.count(swept.reads, swept.bytes_read);
-            if let Some(filled) = filled {
-                *filled = Some(swept.lists.split_off(count));
-            }
+        let Self { contents, memory_bytes, samplers, .. } = self;
+        let is_large = |table: &Arc<Table>| table.bytes() >= contents.tables[0].bytes() / 4;
+        let in_pairs = *samplers > 1
+            && *memory_bytes >= PAIRS_FROM_BYTES
+            && contents.tables.get(1).is_some_and(is_large);
+        let memory_bytes = memory_bytes / if in_pairs { 4 } else { 2 };
+        let with_extra = |(at, packing): (usize, Packing)| {
+            let extra = extra.take_if(|of| of.table == packing.table.id);
+            (at, packing, extra)
+        };
+        let jobs: Vec<_> = packings.into_iter().enumerate().map(with_extra).collect();
+        let sweep = |(at, packing, extra)| {
+            self.sweep_table(&folder.join(packs_name(at)), packing, extra, memory_bytes)
+        };
+        let swept: Result<Vec<_>> = if in_pairs {
+            thread_pool(2)?.install(|| jobs.into_par_iter().with_max_len(1).map(sweep).collect())
+        } else {
+            jobs.into_iter().map(sweep).collect()
+        };
+        for (at, packs) in swept?.into_iter().enumerate() {
             let is_own =
                 |&lookup: &usize| contents.packed[lookup].as_ref().is_some_and(|of| of.0 == at);
             let lookups: Vec<usize> = (0..contents.packed.len()).filter(is_own).collect();
-            lookups
-                .iter()
-                .cycle()
-                .zip(swept.lists)
-                .for_each(|(&lookup, pack)| index.packs[lookup].push(pack));
+            let packs = lookups.iter().cycle().zip(packs);
+            packs.for_each(|(&lookup, pack)| index.packs[lookup].push(pack));
         }
         Ok(())
+    }
+
+    /// Returns where the packs are in the file at `path`.
+    fn sweep_table(
+        &self,
+        path: &Path,
+        packing: Packing,
+        extra: Option<&mut ExtraSink>,
+        memory_bytes: u64,
+    ) -> Result<Vec<Extent>> {
+        let (table, file) = (packing.table.clone(), [self.file(path, packing.file_bytes[0])?]);
+        let own = packing.into_sink(&file)?;
+        let count = own.lists();
+        let (joining, filled) = extra.map(|of| (of.sink.take(), &mut of.filled)).unzip();
+        let sinks = [own].into_iter().chain(joining.flatten()).collect();
+        let mut swept = Sweep { io: self.io, table: &table, memory_bytes }.fill(sinks)?;
+        self.count(swept.reads, swept.bytes_read);
+        if let Some(filled) = filled {
+            *filled = Some(swept.lists.split_off(count));
+        }
+        Ok(swept.lists)
     }
 
     /// A file of about `bytes`, with any contents.
