@@ -177,8 +177,8 @@ def test_a_loader_that_is_dropped_stops_the_filling(store, tmp_path):
 
 @pytest.mark.parametrize("slows", [False, True])
 def test_the_plan_follows_a_disk_that_slows(tmp_path, slows):
-    """Direct reads of the whole run take 0.6 s by the probe, and a sweep 2 s."""
-    store, sign = make_store(tmp_path, random_arrays(40_000, 120_000, 250)), tmp_path / "sign"
+    """Few rows repeat, so a sweep gains nothing until scattered reads cost more than all of x."""
+    store, sign = make_store(tmp_path, random_arrays(160_000, 480_000, 64)), tmp_path / "sign"
     slowdown = [str(sign), 50, 1]
     graph = slow(store, tmp_path / "scratch", 20_000, 2e7, slowdown, hot_fraction=0)
     loader = loader_of(graph, [3], nodes=np.arange(2400), batch_size=8, columns=["x"], epochs=1)

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::misses::{Miss, REQUEST_BYTES};
+
 /// What a tenant asks for. Each figure includes the one before.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Need {
@@ -34,6 +36,9 @@ pub struct Offer {
     pub tiers: Vec<Tier>,
     /// Whether a running tenant reads it.
     pub is_in_use: bool,
+    pub miss: Miss,
+    /// What a miss adds to a pack, with the cost of its request.
+    pub packed_bytes: u64,
 }
 
 impl Offer {
@@ -44,7 +49,14 @@ impl Offer {
             *left -= rows;
             Some(Tier { rows, ..*tier })
         });
-        Self { row_bytes: row_bytes as u64, tiers: tiers.collect(), is_in_use: true }
+        let (row_bytes, tiers) = (row_bytes as u64, tiers.collect());
+        Self {
+            row_bytes,
+            tiers,
+            is_in_use: true,
+            miss: Miss::Read,
+            packed_bytes: row_bytes + REQUEST_BYTES,
+        }
     }
 
     fn bytes(&self) -> u64 {
@@ -107,13 +119,16 @@ pub fn divide(needs: &Needs, budget_bytes: u64) -> Placement {
     Placement { tenant_bytes, rows: rows.collect() }
 }
 
-/// How many rows each column keeps within `bytes`. A miss costs one read whatever the width, so
-/// the most requests per byte go first.
+/// How many rows each column keeps within `bytes`. Those go first that save the most time for
+/// each byte.
 pub fn share_out<'a>(columns: impl IntoIterator<Item = &'a Offer>, mut bytes: u64) -> Vec<u64> {
     let (mut counts, mut tiers) = (Vec::new(), Vec::new());
-    for (column, Offer { row_bytes, tiers: own, .. }) in columns.into_iter().enumerate() {
+    for (column, offer @ Offer { row_bytes, tiers: own, miss, .. }) in
+        columns.into_iter().enumerate()
+    {
         let width = (*row_bytes).max(1);
-        tiers.extend(own.iter().map(|tier| (tier.score / width as f64, column, tier.rows, width)));
+        let worth = miss.cost_s(offer) / width as f64;
+        tiers.extend(own.iter().map(|tier| (tier.score * worth, column, tier.rows, width)));
         counts.push(0);
     }
     tiers.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -151,8 +166,10 @@ mod tests {
                     rows,
                     score: (1.0 + luck) / 2f64.powi(at as i32),
                 });
-                let tiers = tiers.collect();
-                Offer { tiers, row_bytes: 1 + random.below(200), is_in_use: random.below(3) > 0 }
+                let tiers: Vec<_> = tiers.collect();
+                let miss = if seed % 2 == 0 { Miss::Read } else { Miss::Packed };
+                let offer = Offer::new(1 + random.below(200) as usize, &tiers, u64::MAX);
+                Offer { is_in_use: random.below(3) > 0, miss, ..offer }
             });
             let needs =
                 Needs { columns: columns.collect(), tenants, fixed_bytes: random.below(999) };
@@ -202,11 +219,8 @@ mod tests {
 
     #[test]
     fn a_job_takes_the_rows_of_idle_loaders_and_not_those_in_use() {
-        let offer = |is_in_use| Offer {
-            row_bytes: 10,
-            tiers: vec![Tier { rows: 70, score: 0.5 }],
-            is_in_use,
-        };
+        let offer =
+            |is_in_use| Offer { is_in_use, ..Offer::new(10, &[Tier { rows: 70, score: 0.5 }], 70) };
         let job = Need { least_bytes: 50, useful_bytes: 100, most_bytes: 1000 };
         let needs =
             Needs { fixed_bytes: 0, tenants: vec![job], columns: vec![offer(false), offer(true)] };

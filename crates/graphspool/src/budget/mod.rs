@@ -2,10 +2,12 @@
 
 mod divide;
 mod flight;
+mod misses;
 mod roles;
 
 pub use divide::{Need, Needs, Offer, Placement, Tier, divide, share_out};
 pub use flight::{Allowance, Sizes};
+pub use misses::Miss;
 pub use roles::{ColumnShape, Role, choose_roles};
 
 /// Bytes of the budget that a job holds for as long as it keeps this.

@@ -21,7 +21,7 @@ use crate::sample::{Ticket, Workspace};
 /// What the tenant starts with room for. It grows with the batches that are asked for.
 const FIRST_BYTES: u64 = 32 << 10;
 /// A smaller batch is not worth starting threads for.
-const PARALLEL_FROM_BYTES: usize = 32 << 20;
+const OWN_THREADS_FROM_BYTES: usize = 32 << 20;
 const SMALL_CALL_SEEDS: usize = 64;
 
 #[derive(Default)]
@@ -81,12 +81,12 @@ impl Loader {
             ..demand.sizes
         };
         let (flight, targets) = self.engine.admit(io, demand, (sizes, 1), true)?;
-        let direct_s = || {
+        let estimate = || {
             let (mut schedule, outlook) =
                 (self.new_schedule(pass, Allowance::LEAST), self.engine.residency().into());
-            Ok(Some(schedule.direct_s(io, &outlook)?))
+            schedule.estimates(io, &outlook).map(Some)
         };
-        WarmUp::begin(&self.engine, io, (&flight, targets), direct_s)?;
+        WarmUp::begin(&self.engine, io, (&flight, targets), estimate)?;
         self.stats.lock().wait.prepare += started.elapsed().as_secs_f64();
         *known = Arc::downgrade(&flight);
         Ok(flight)
@@ -104,7 +104,7 @@ impl Loader {
         draft.count_reads(&space.reader, before);
         let bytes: usize = draft.buffer_bytes().sum();
         let _permit = flight.admission.to_gather(&io.monitor, bytes as u64)?;
-        let threads = (bytes >= PARALLEL_FROM_BYTES)
+        let threads = (bytes >= OWN_THREADS_FROM_BYTES)
             .then(|| thread_pool(self.engine.threads(1)))
             .transpose()?;
         space.reader.widen(flight.allowance.lock().arena_bytes as usize);

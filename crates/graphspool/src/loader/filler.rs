@@ -1,6 +1,7 @@
 //! The filler: a thread that makes a placement real, behind the passes that wait for it or not.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::Engine;
 use super::ledger::{Holding, Ledger, Refusal};
@@ -105,13 +106,14 @@ impl Engine {
         self.ledger.lock().running.is_some()
     }
 
-    pub(super) fn wait_for_filler(&self, monitor: &Monitor) -> Result<()> {
-        let mut ledger = self.ledger.lock();
-        while ledger.running.is_some() {
+    /// Returns whether it finished within `patience_s`.
+    pub(super) fn wait_for_filler(&self, monitor: &Monitor, patience_s: f64) -> Result<bool> {
+        let (mut ledger, started) = (self.ledger.lock(), Instant::now());
+        while ledger.running.is_some() && started.elapsed().as_secs_f64() < patience_s {
             monitor.check()?;
             ledger = self.progressed.wait(ledger, TICK);
         }
-        Ok(())
+        Ok(ledger.running.is_none())
     }
 
     /// Does what comes next, and returns false if nothing did.
@@ -236,7 +238,11 @@ impl Engine {
                 let mut extra = ExtraSink { table: table.id, sink: Some(new.sink()), filled: None };
                 // A window's fault stops its own pass. One in this table shows in the sweep below.
                 if let Some(Ok(Some(window))) = window {
-                    window.make_with(io, &residency, sweeper.allowance, &mut extra);
+                    std::thread::scope(|scope| {
+                        // The sink does it if this thread does not.
+                        let _ = std::thread::Builder::new().spawn_scoped(scope, || new.cache());
+                        window.make_with(io, &residency, sweeper.allowance, &mut extra)
+                    });
                 }
                 let sweep = Sweep { io, table, memory_bytes: sweeper.allowance.sweep_bytes };
                 let tiers = extra

@@ -93,7 +93,7 @@ impl Loader {
         lookups: Vec<Lookup>,
         hints: Hints,
     ) -> Result<Self> {
-        let demand = Arc::new(Demand::measure(io, source, lookups)?);
+        let demand = Arc::new(Demand { plan: hints.plan, ..Demand::measure(io, source, lookups)? });
         // Its larger batches are not to be refused later, so it asks for more than its trial took.
         let margin_bytes = demand.cold_bytes(|_| HotSet::default()).min(demand.sizes.rows);
         engine.register(io, &demand, margin_bytes)?;
@@ -160,11 +160,11 @@ impl Loader {
         if may_sweep {
             flight.schedule.get_or_init(|| Arc::downgrade(&cursor.0));
         }
-        let direct_s = || {
-            let direct_s = cursor.0.lock().direct_s(io, &engine.residency().into())?;
-            Ok((forced != Some(Plan::Sweep)).then_some(direct_s))
+        let estimate = || {
+            let estimates = cursor.0.lock().estimates(io, &engine.residency().into())?;
+            Ok((forced != Some(Plan::Sweep)).then_some(estimates))
         };
-        let mut warm_up = WarmUp::begin(&engine, io, (&flight, targets), direct_s)?;
+        let mut warm_up = WarmUp::begin(&engine, io, (&flight, targets), estimate)?;
         self.stats.lock().wait.prepare += started.elapsed().as_secs_f64();
 
         let (stages, tenant, rounds) = (

@@ -10,7 +10,7 @@ use crate::base::sync::Mutex;
 use crate::budget::Sizes;
 use crate::io::Io;
 use crate::pipeline::{Draft, Epoch, Fetch, Job, Pack};
-use crate::plan::{Column, Demand, Pass, Stats};
+use crate::plan::{Column, Demand, Pass, Plan, Stats};
 use crate::rows::{Located, Table};
 use crate::sample::{Ticket, Workspace};
 use crate::spool::{self, Largest, Spool};
@@ -74,6 +74,7 @@ impl Replay {
             sizes: sizes(spool.manifest.largest),
             record_bytes: 0,
             sample_s: 0.0,
+            plan: Some(Plan::Direct),
         });
         let device_rows = DeviceRows::of_spool(io, &spool, device_bytes)?.into();
         engine.register(io, &demand, demand.sizes.cold)?;

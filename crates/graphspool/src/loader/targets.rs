@@ -9,14 +9,17 @@ use super::Engine;
 use super::ledger::Ledger;
 use super::tenant::{Flight, Job};
 use crate::budget::{
-    Allowance, ColumnShape, Need, Needs, Offer, Placement, Role, Sizes, Tier, choose_roles, divide,
+    Allowance, ColumnShape, Miss, Need, Needs, Offer, Placement, Role, Sizes, Tier, choose_roles,
+    divide,
 };
-use crate::plan::Demand;
+use crate::plan::{Demand, Plan};
 use crate::rows::{HotSet, Ranking, Space, Table, TableId};
 
 /// More hot rows mean fewer staged ones, which leaves room for more hot rows. This many rounds of
 /// that come close enough.
 const ROUNDS: usize = 3;
+/// About how many edges are drawn from a list, at the usual fan-outs.
+const EDGES_PER_LIST: u64 = 12;
 
 /// How much of a table is to be resident.
 pub struct Target {
@@ -38,6 +41,18 @@ pub struct Target {
     is_ordered: bool,
 }
 
+impl Target {
+    fn offer(&self, most_rows: u64) -> Offer {
+        let offer = Offer::new(self.table.row_bytes, &self.tiers, most_rows);
+        // Until they are ranked, their scores count edges and not lists.
+        let is_ranked = self.hot.ranking.is_some();
+        match self.space {
+            Some(Space::Blocks(_)) => offer.of_lists(if is_ranked { EDGES_PER_LIST } else { 1 }),
+            _ => offer,
+        }
+    }
+}
+
 pub struct Targets {
     pub columns: Vec<Target>,
     pub flights: Vec<(Arc<Flight>, Sizes, Allowance)>,
@@ -46,6 +61,7 @@ pub struct Targets {
     pub memory_bytes: u64,
     pub topology_bytes: u64,
     pub is_short: bool,
+    miss: Miss,
     /// Where each table is in `columns`.
     pub numbers: FxHashMap<TableId, usize>,
 }
@@ -74,6 +90,7 @@ impl Targets {
             memory_bytes: ledger.pressure.memory_bytes(engine),
             topology_bytes: ledger.topology_bytes(),
             is_short: false,
+            miss: Miss::Read,
             numbers: FxHashMap::default(),
         };
         let rankers = targets.add_columns(ledger, &flights);
@@ -238,6 +255,21 @@ impl Targets {
                     (target.is_wanted | is_wanted, target.is_in_use | is_in_use);
             }
         }
+        if let Some(leader) = alone.first().filter(|_| self.is_short) {
+            self.miss = self.likelier_miss(leader, free.saturating_sub(self.ranking_bytes()));
+        }
+    }
+
+    /// What a miss will cost the leading loader, with `bytes` for rows.
+    fn likelier_miss(&self, Claim { demand, ranks, .. }: &Claim, bytes: u64) -> Miss {
+        match demand.plan {
+            Some(Plan::Direct) => Miss::Read,
+            Some(Plan::Sweep) => Miss::Packed,
+            None => {
+                let offers: Vec<_> = self.columns.iter().map(|of| of.offer(u64::MAX)).collect();
+                Miss::likelier(&offers, bytes, demand.source.batches() / ranks)
+            }
+        }
     }
 
     pub fn ranking_bytes(&self) -> u64 {
@@ -247,7 +279,8 @@ impl Targets {
     fn needs(&self, jobs: &[Need], chore_bytes: u64, is_in_use: impl Fn(&Target) -> bool) -> Needs {
         let offer = |of: &Target| Offer {
             is_in_use: is_in_use(of),
-            ..Offer::new(of.table.row_bytes, &of.tiers, of.file_rows)
+            miss: self.miss,
+            ..of.offer(of.file_rows)
         };
         let fixed_bytes = self.topology_bytes + self.ranking_bytes() + chore_bytes;
         Needs {

@@ -9,17 +9,19 @@ use super::targets::Targets;
 use super::tenant::Flight;
 use crate::Result;
 use crate::io::Io;
+use crate::plan::Estimates;
 use crate::rows::{HotFile, Table};
 
-/// A wait this short is not worth avoiding.
-const BRIEF_S: f64 = 1.0;
+/// Tables that are read in so short a time are waited for.
+const BRIEF_S: f64 = 0.4;
 /// Less than this comes into memory briefly from any disk, which then need not be measured.
 const BRIEF_BYTES: u64 = 16 << 20;
-/// A batch whose reads take longer than this many times the filler's would come hardly any sooner.
-/// It is above one because the filler also ranks and writes.
-const MOST_DIRECT_FACTOR: f64 = 3.0;
+/// A direct batch that takes longer than this, and than this share of a sweep, would come hardly
+/// sooner than the filler's rows.
+const SOON_S: f64 = 8.0;
+const SOON_SHARE: f64 = 0.75;
 /// While the consumer only waits, direct reads get this share of the disk's time.
-const WAITING_SHARE: f64 = 0.125;
+const WAITING_SHARE: f64 = 0.0625;
 
 /// Paces the batches that are served while the filler works. Each one delays it by the time of its
 /// reads, which is a gain as far as the model then works meanwhile. Beyond that they come only often
@@ -31,69 +33,57 @@ pub struct WarmUp {
 }
 
 impl WarmUp {
-    /// Starts the filler. `direct_s` finds the time of a batch's reads as things stand, and may be
-    /// `None` where those are out of the question. Returns `None` once the filler has finished.
+    /// Starts the filler. `estimate` gives the cost of reads as things stand, or `None` where direct
+    /// ones are out of the question. Returns `None` once the filler has finished.
     pub fn begin(
         engine: &Arc<Engine>,
         io: &Io,
         (flight, targets): (&Flight, Targets),
-        direct_s: impl FnOnce() -> Result<Option<f64>>,
+        estimate: impl FnOnce() -> Result<Option<Estimates>>,
     ) -> Result<Option<Self>> {
         // The disks are measured first, since the filler would slow them.
-        let fill_s = Self::fill_s(engine, io, flight, &targets)?;
-        drop(targets);
-        let direct_s = if fill_s > BRIEF_S && fill_s.is_finite() { direct_s()? } else { None };
-        let mut ledger = engine.ledger.lock();
-        let targets = ledger.rearrange(engine, io);
-        engine.fill_behind(&mut ledger, &targets)?;
-        drop((targets, ledger));
-        match direct_s.filter(|&direct_s| direct_s <= BRIEF_S.max(MOST_DIRECT_FACTOR * fill_s)) {
-            Some(direct_s) => Ok(Some(Self { started: Instant::now(), direct_s, served: 0 })),
-            None => {
-                engine.wait_for_filler(&io.monitor).and_then(|()| flight.check()).map(|()| None)
-            }
-        }
-    }
-
-    /// About how long the chores will read. It is infinite if they need the pass's own memory.
-    fn fill_s(engine: &Engine, io: &Io, flight: &Flight, targets: &Targets) -> Result<f64> {
-        let (chores, residency) = (engine.ledger.lock().chores(targets), engine.residency());
         let is_cold =
             |table: &Table| targets.of(table).is_none_or(|of| of.hot.count < table.rows());
         for column in flight.demand.columns.iter().filter(|column| is_cold(&column.table)) {
             engine.probes.rates(io, &column.table)?;
         }
-        let (mut seconds, mut small_bytes) = (0.0, 0);
-        for chore in &chores {
-            let table = chore.table();
-            let Some(target) = targets.of(table) else { continue };
-            let rows = match chore {
-                Chore::Rank { space, ranker, .. }
-                    if targets.topology_bytes
-                        + flight.least_bytes()
-                        + ranker.source.score_bytes(*space)
-                        > targets.memory_bytes =>
-                {
-                    return Ok(f64::INFINITY);
-                }
-                Chore::Load { resident: Some(_), .. } => {
-                    target.hot.count.saturating_sub(residency.of(table).set.count)
-                }
-                Chore::Load { rows, .. } if table.is_mappable() => *rows,
-                Chore::Rank { .. } | Chore::Fill { .. }
-                    if HotFile::exists(&engine.scratch, table) =>
-                {
-                    target.hot.count
-                }
-                _ => table.rows(),
-            };
-            let bytes = rows * table.row_bytes as u64;
-            small_bytes += bytes;
-            if bytes > 0 && (small_bytes > BRIEF_BYTES || is_cold(table)) {
-                seconds += bytes as f64 / engine.probes.rates(io, table)?.bytes_per_s;
+        let may_serve = Self::may_serve(engine, flight, &targets);
+        drop(targets);
+        let estimates = if may_serve { estimate()? } else { None };
+        let mut ledger = engine.ledger.lock();
+        let targets = ledger.rearrange(engine, io);
+        engine.fill_behind(&mut ledger, &targets)?;
+        let is_kept = |chore: &Chore| {
+            matches!(chore, Chore::Load { resident: Some(_), .. })
+                || HotFile::exists(&engine.scratch, chore.table())
+        };
+        let only_loads = ledger.chores(&targets).iter().all(is_kept);
+        drop((targets, ledger));
+        let direct_s = estimates.and_then(|of| {
+            let (direct_s, whole_s) = (of.probed_direct_s(), of.whole_read_s());
+            (whole_s > BRIEF_S && direct_s <= SOON_S.max(SOON_SHARE * whole_s)).then_some(direct_s)
+        });
+        // Rows that scratch has already may well be back sooner than one batch is read.
+        let patience_s = direct_s.map_or(f64::MAX, |of| if only_loads { of } else { 0.0 });
+        let is_done = engine.wait_for_filler(&io.monitor, patience_s)?;
+        flight.check()?;
+        let serve = |direct_s| Self { started: Instant::now(), direct_s, served: 0 };
+        Ok(direct_s.filter(|_| !is_done).map(serve))
+    }
+
+    /// Whether the filler has much to do, and can do it without the pass's own memory. One chore
+    /// leads to others, so all that the pass reads counts.
+    fn may_serve(engine: &Engine, flight: &Flight, targets: &Targets) -> bool {
+        let room = targets.memory_bytes.saturating_sub(targets.topology_bytes);
+        let fits = |chore: &Chore| match chore {
+            Chore::Rank { space, ranker, .. } => {
+                flight.least_bytes() + ranker.source.score_bytes(*space) <= room
             }
-        }
-        Ok(seconds)
+            _ => true,
+        };
+        let chores = engine.ledger.lock().chores(targets);
+        let bytes: u64 = flight.demand.columns.iter().map(|of| of.table.bytes()).sum();
+        bytes > BRIEF_BYTES && !chores.is_empty() && chores.iter().all(fits)
     }
 
     /// Waits until the next batch may be served. Returns false once the filler has finished.

@@ -73,11 +73,14 @@ fn fit(estimates: &Estimates, situation: &Situation) -> (u64, bool) {
     let (room, left) = (estimates.room_bytes, estimates.room_bytes.saturating_sub(present.bytes));
     // Half the room lets the next be made while this one is used.
     let (beside, half) = (within(left.min(room / 2)), within(room / 2));
-    let Some((make_s, _)) = estimates.sweep_s(half) else { return (wanted, false) };
+    if estimates.scratch.is_none() {
+        return (wanted, false);
+    }
     let steps = if beside == wanted || (situation.end.is_some() && within(left) == wanted) {
         wanted
-    } else if half as f64 * present.step_s < make_s / 2.0 {
-        // All of it saves sweeps, which is better where the consumer is too quick to hide them.
+    } else if half as f64 * present.step_s.max(estimates.packed_step_s()) < estimates.swept_s(half)
+    {
+        // All of it saves a sweep, which is better where the steps are too quick to hide one.
         within(room)
     } else if left >= room / 3 {
         beside
@@ -95,6 +98,8 @@ pub fn decide(estimates: &Estimates, situation: &Situation) -> Option<WindowPlan
     // A sweep must promise more where it spans epochs that the run may not have.
     let margin = if situation.end.is_some() || steps <= situation.rounds { 1.1 } else { 1.4 };
     let factor = estimates.observed.make_factor.unwrap_or(1.0).min(MOST_MAKE_FACTOR);
+    // What slowed the window may slow direct reads too, unless they have been seen.
+    let factor = if estimates.observed.direct_s.is_some() { factor } else { factor.sqrt() };
     // A sweep can save only the wait, and what hides direct reads hides the packs' too.
     let (waited_s, hidden_s) = estimates.waited_and_hidden_s();
     let cost_s = factor * make_s + (back_s - steps as f64 * hidden_s).max(0.0);
@@ -160,6 +165,7 @@ mod tests {
                 rows,
                 asked,
                 requests: asked,
+                fields: 1.0,
             };
             let mut estimates = Estimates {
                 cold: vec![cold],

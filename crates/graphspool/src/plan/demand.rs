@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
+use super::Plan;
 use crate::Result;
 use crate::budget::{Sizes, Tier};
 use crate::io::Io;
@@ -53,6 +54,8 @@ pub struct Demand {
     /// What a subgraph takes in a window.
     pub record_bytes: u64,
     pub sample_s: f64,
+    /// The only plan that it may follow, if there is one.
+    pub plan: Option<Plan>,
 }
 
 impl Demand {
@@ -84,7 +87,16 @@ impl Demand {
         sizes.has_files = lookups.iter().any(|of| of.table.file().is_some());
         sizes.is_paged = !trial_edges.is_empty();
         let record_bytes = record::encode_all(&largest).len() as u64;
-        Ok(Self { source, lookups, columns, trial_edges, sizes, record_bytes, sample_s })
+        Ok(Self {
+            source,
+            lookups,
+            columns,
+            trial_edges,
+            sizes,
+            record_bytes,
+            sample_s,
+            plan: None,
+        })
     }
 
     fn columns_of(

@@ -5,6 +5,9 @@ use super::probes::ScratchRates;
 use crate::io::Rates;
 
 const MAX_FIRST_EPOCHS: u64 = 4;
+/// The processor's time to check a cold row and put it in its place: for each, and for its bytes.
+const HANDLED_ROW_S: f64 = 60e-9;
+const HANDLED_BYTES_PER_S: f64 = 3e9;
 
 /// A column with rows on disk, or an array of the topology with lists there.
 #[derive(Clone, Debug)]
@@ -17,9 +20,16 @@ pub(super) struct Cold {
     pub asked: f64,
     /// How many of the table's rows those bring.
     pub requests: f64,
+    /// Among how many fields they are shared. Each reads the table apart.
+    pub fields: f64,
 }
 
 impl Cold {
+    /// For a step's rows. The thread that reads them does it, so it adds to the disk's time.
+    fn handling_s(&self) -> f64 {
+        self.requests * (HANDLED_ROW_S + self.row_bytes as f64 / HANDLED_BYTES_PER_S)
+    }
+
     fn read_s(&self, rows: f64, rates: Rates) -> f64 {
         let scattered =
             (rows / rates.reads_per_s).max(rows * self.row_bytes as f64 / rates.bytes_per_s);
@@ -83,7 +93,8 @@ impl Estimates {
 
     /// The time of a step's direct reads, by the probes alone.
     pub fn probed_direct_s(&self) -> f64 {
-        self.cold.iter().map(|cold| cold.read_s(cold.asked, cold.rates)).sum()
+        let read_s = |of: &Cold| of.fields * of.read_s(of.asked / of.fields, of.rates);
+        self.cold.iter().map(|cold| read_s(cold) + cold.handling_s()).sum()
     }
 
     pub fn direct_s(&self, steps: u64) -> f64 {
@@ -98,17 +109,31 @@ impl Estimates {
         (waited_s, direct_s - waited_s)
     }
 
-    /// The time to make a window, and then to read it back.
-    pub(super) fn sweep_s(&self, steps: u64) -> Option<(f64, f64)> {
-        let (scratch, steps) = (self.scratch?, steps as f64);
-        let distinct = |cold: &Cold| cold.rows * -(-steps * cold.asked / cold.rows).exp_m1();
+    /// The time that the store is read for a window of `steps`.
+    pub(super) fn swept_s(&self, steps: u64) -> f64 {
+        let distinct =
+            |cold: &Cold| cold.rows * -(-(steps as f64) * cold.asked / cold.rows).exp_m1();
         let read =
             |cold: &Cold| cold.read_s(distinct(cold), self.observed.rates.unwrap_or(cold.rates));
+        self.cold.iter().map(read).sum()
+    }
+
+    /// The time to make a window, and then to read it back.
+    pub(super) fn sweep_s(&self, steps: u64) -> Option<(f64, f64)> {
+        let (scratch, read, steps) = (self.scratch?, self.swept_s(steps), steps as f64);
         let bytes = steps * self.packed_bytes_per_step();
         let back = (bytes / scratch.reads.bytes_per_s)
             .max(steps * self.packs as f64 / scratch.reads.reads_per_s);
-        let read: f64 = self.cold.iter().map(read).sum();
-        Some((steps * self.sample_s + read + bytes / scratch.written_bytes_per_s, back))
+        let handling_s: f64 = self.cold.iter().map(Cold::handling_s).sum();
+        Some((
+            steps * (self.sample_s + handling_s) + read + bytes / scratch.written_bytes_per_s,
+            back,
+        ))
+    }
+
+    /// The least that a step takes once it is packed.
+    pub(super) fn packed_step_s(&self) -> f64 {
+        self.compute_s + self.cold.iter().map(Cold::handling_s).sum::<f64>()
     }
 
     /// The time to read every cold row once.

@@ -65,7 +65,8 @@ mod tests {
             rates,
             rows: 1e7,
             asked: 5e3,
-            requests: 5e3,
+            requests: 0.0,
+            fields: 1.0,
         };
         let mut estimates = Estimates { cold: vec![cold], ..Estimates::default() };
         let (mut history, mut now, mut totals) =

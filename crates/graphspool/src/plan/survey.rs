@@ -17,6 +17,9 @@ const COPY_BYTES_PER_S: f64 = 5e9;
 /// Less buffer than this for each pack would make writing slower than it is measured to be.
 const LEAST_PACK_BUFFER_BYTES: u64 = 16 << 10;
 
+/// A shorter window costs more for reading the store than for packing.
+const WORTHWHILE_STEPS: u64 = 24;
+
 /// What will be resident: what is now, and the rows of a hot file that is about to be filled.
 #[derive(Clone)]
 pub struct Outlook {
@@ -66,21 +69,28 @@ impl Surveyor<'_> {
         let &Self { io, probes, demand, ranks, .. } = self;
         let (mut cold, mut packs) = (Vec::new(), ranks);
         let mut largest: Option<Arc<Table>> = None;
-        let mut add = |table: &Arc<Table>, rows: u64, asked: u64, requests: u64| {
+        let mut add = |table: &Arc<Table>, rows: u64, (asked, requests): (u64, u64), fields| {
             let [rows, asked, requests] = [rows, asked * ranks, requests * ranks].map(|n| n as f64);
             let (table_bytes, row_bytes) = (table.bytes(), table.row_bytes as u64);
             if largest.as_ref().is_none_or(|known| known.bytes() < table_bytes) {
                 largest = Some(table.clone());
             }
             probes.rates(io, table).map(|rates| {
-                cold.push(Cold { table_bytes, row_bytes, rates, rows, asked, requests })
+                cold.push(Cold { table_bytes, row_bytes, rates, rows, asked, requests, fields })
             })
         };
         for column in &demand.columns {
             let hot = outlook.of(&column.table);
             if let misses @ 1.. = column.misses(&hot) {
                 packs += ranks * column.trial.len() as u64;
-                add(&column.table, column.table.rows() - hot.count, misses, misses)?;
+                let most = column.trial.iter().map(Vec::len).max().unwrap_or(0).max(1);
+                let fields = column.trial.iter().map(Vec::len).sum::<usize>() as f64 / most as f64;
+                add(
+                    &column.table,
+                    column.table.rows() - hot.count,
+                    (misses, misses),
+                    fields.max(1.0),
+                )?;
             }
         }
         for (OnDisk { array, .. }, chosen) in
@@ -92,7 +102,7 @@ impl Surveyor<'_> {
                 missed.map(|position| position * table.row_bytes as u64).collect();
             if !missed.is_empty() {
                 let reads = missed.chunk_by(|a, b| b - a <= table.gap_bytes()).count();
-                add(table, array.blocks.rows(), reads as u64, missed.len() as u64)?;
+                add(table, array.blocks.rows(), (reads as u64, missed.len() as u64), 1.0)?;
             }
         }
         let threads = self.threads as f64;
@@ -142,11 +152,13 @@ impl Surveyor<'_> {
         let rates = self.probes.scratch_rates(self.io)?;
         estimates.scratch = Some(rates);
         // Unless told otherwise, scratch stays within twice the size of the columns, or on a slow
-        // store within what two windows need to be worth their sweeps.
+        // store or with large packs within what two windows need to be worth their sweeps.
         let bytes: u64 = estimates.cold.iter().map(|cold| cold.table_bytes).sum();
         let overlapped = (estimates.whole_read_s() * rates.written_bytes_per_s) as u64;
-        let usual =
-            (2 * bytes).saturating_sub(kept).max(2 * overlapped).max(estimates.window_bytes(2));
+        let usual = (2 * bytes)
+            .saturating_sub(kept)
+            .max(2 * overlapped)
+            .max(estimates.window_bytes(2 * WORTHWHILE_STEPS));
         Ok((possible, if scratch.cap_bytes.is_some() { possible } else { usual }))
     }
 

@@ -12,7 +12,8 @@ use crate::Result;
 use crate::budget::Allowance;
 use crate::io::{Io, Rates};
 use crate::plan::{
-    Forecast, History, Outlook, Present, Situation, Survey, Surveyor, WindowPlan, decide, forecast,
+    Estimates, Forecast, History, Outlook, Present, Situation, Survey, Surveyor, WindowPlan,
+    decide, forecast,
 };
 use crate::rows::{HotSet, Residency};
 use crate::scratch::{Entry, Kind, optional};
@@ -30,7 +31,7 @@ const KEPT_CHOICES: usize = 4;
 const CHANGED_FACTOR: f64 = 1.5;
 const LONG_SWEEP_S: f64 = 4.0;
 const RATES_LIFE: Duration = Duration::from_secs(30);
-/// After so many windows, what direct reads once cost no longer counts.
+/// After so many windows, and after each doubling, what direct reads once cost no longer counts.
 const FORGETTING_WINDOWS: u64 = 4;
 
 struct Stretch {
@@ -172,7 +173,7 @@ impl Schedule {
             // Its last batches hold it now, so its scratch is freed as soon as they are read.
             self.current = Stretch::direct(end..end);
             self.windows_used += 1;
-            if self.windows_used.is_multiple_of(FORGETTING_WINDOWS) {
+            if self.windows_used >= FORGETTING_WINDOWS && self.windows_used.is_power_of_two() {
                 self.history = History::default();
             }
         }
@@ -185,7 +186,8 @@ impl Schedule {
         let (now, end) = (self.now - 1, self.current.steps.end);
         let &mut (since, first) = self.pace.get_or_insert((Instant::now(), now));
         let step_s = since.elapsed().as_secs_f64() / (now - first).max(1) as f64;
-        if self.next.is_none() && (now - first >= PACE_STEPS || now + 1 == end) {
+        let watched_steps = PACE_STEPS.min(window.plan.steps / 8).max(1);
+        if self.next.is_none() && (now - first >= watched_steps || now + 1 == end) {
             let after = Some((window, Present { bytes: window.plan.bytes, step_s }));
             self.next = Some(self.stretch(io, end, after, &residency.clone().into())?);
         }
@@ -285,9 +287,9 @@ impl Schedule {
         }
     }
 
-    /// The time of a step's direct reads. It also has the disks measured.
-    pub fn direct_s(&mut self, io: &Io, outlook: &Outlook) -> Result<f64> {
-        Ok(self.survey(io, outlook)?.estimates.probed_direct_s())
+    /// It also has the disks measured.
+    pub fn estimates(&mut self, io: &Io, outlook: &Outlook) -> Result<Estimates> {
+        Ok(self.survey(io, outlook)?.estimates.clone())
     }
 
     /// The estimates for `outlook`, corrected by what the run has shown.
