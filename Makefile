@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install
 DEMO := build/demo
 SOURCES := $(shell find crates -name '*.rs' -o -name Cargo.toml) Cargo.toml
 
@@ -12,7 +13,7 @@ $(BIN)/pip:
 	$(BIN)/python -m pip install --quiet --upgrade pip
 
 .venv/.built: pyproject.toml $(SOURCES) | $(BIN)/pip
-	$(BIN)/pip install --editable '.[train,tables]' --group test
+	$(INSTALL) --editable '.[train,tables]' --group test
 	touch $@
 
 demo: setup
@@ -37,7 +38,7 @@ lint-rust:
 	PYO3_PYTHON=$(PYTHON) cargo clippy --quiet --all-targets -- --deny warnings
 
 lint-python: setup
-	$(BIN)/pip install --quiet --group lint
+	$(INSTALL) --quiet --group lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
