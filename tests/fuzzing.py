@@ -27,6 +27,7 @@ import graphspool
 from graphspool._cli import make_parser
 
 V1 = Path(__file__).parent / "fixtures" / "v1"
+V2 = V1.with_name("v2")
 PARSER = make_parser()
 DROP = "(dropped)"
 NUMBERS = [0, 1, 2, 7, -1, 0.5, 2**31, 2**32 - 1, 2**32, 2**40, 2**62, 2**63, 2**64 - 1, 1e300]
@@ -170,7 +171,8 @@ class Manifest:
     """A copy of a fixture, whose manifest is changed and given the right checksum again."""
 
     def __init__(self, name, folder):
-        self.path = shutil.copytree(V1 / name, folder / name)
+        fixtures = V2 if name == "capped-spool" else V1
+        self.path = shutil.copytree(fixtures / name, folder / name)
         self.kind, self.content = read_manifest(self.path)
         if name == "topology-spool":
             store = shutil.copytree(V1 / "store", folder / "store")
@@ -243,6 +245,8 @@ class Header:
 TARGETS = {
     "npy": (Header, None),
     **{name: (Manifest, name) for name in ("store", "tables", "spool", "topology-spool")},
+    "capped-spool": (Manifest, "capped-spool"),
+    "capped-records": (Records, "capped-spool"),
     "records": (Records, "spool"),
     "topology-records": (Records, "topology-spool"),
 }

@@ -157,7 +157,7 @@ def test_on_a_device(wide, wide_batches, typed_columns):
 
 @pytest.mark.parametrize("topology_only", [False, True])
 def test_a_spool_replays_folded_batches(wide, wide_batches, topology_only, tmp_path):
-    path, graph = tmp_path / "spool", graphspool.open(wide, memory="12MiB")
+    path, graph = tmp_path / "spool", graphspool.open(wide, memory="22MiB")
     Loader(graph, **WIDE, fold="mean").spool(path, topology_only=topology_only)
     least = least_of(lambda: graphspool.Spool(path, "1MiB"))
     for memory in (least, "1GiB"):

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from fixtures.write import ARRAYS, FILMS, MODELS, SPOOLS, STATES, UNITS, USERS, loader_for
+from fixtures.write import ARRAYS, FILMS, MODELS, STATES, UNITS, USERS, loader_for
 from graphs import epochs_of
 from manifests import checksums, crc32c, read_manifest
 from training import refusal, result
@@ -22,6 +22,8 @@ import graphspool
 V1 = Path(__file__).parent / "fixtures" / "v1"
 V2 = V1.with_name("v2")
 STORES = [V1 / "store", V1 / "plain", V1 / "flipped", V1 / "tables", V2 / "units"]
+SPOOLS = [V1 / f"{kind}spool" for kind in ("", "topology-", "triplet-", "mask-")]
+SPOOLS += [V2 / "capped-spool"]
 #: By their codes in a record. numpy has no bfloat16.
 TYPES = ["?", "<i1", "<i2", "<i4", "<i8", "<u1", "<u2", "<u4", "<u8", "<f2", "<u2", "<f4", "<f8"]
 
@@ -61,6 +63,14 @@ def arrays_in(record):
         record = record[start + elements.nbytes :]
 
 
+def pack_of(folder, packs, places, at):
+    if places is None:
+        return rows_in(extents(folder, packs)[at], packs)
+    rows, numbers = whole(folder, packs), rows_in(extents(folder, places)[at], places)
+    assert int(crc32c(rows[np.sort(numbers[1:])].tobytes()), 16) == numbers[0]
+    return rows[numbers[1:]]
+
+
 def fields_of(folder, spool, epoch, index):
     """A batch as `{"GROUP/NAME": array}`."""
     parts = len(spool["parts"])
@@ -68,9 +78,10 @@ def fields_of(folder, spool, epoch, index):
     place = epoch * len(range(index % parts, spool["batches"], parts)) + index // parts
     arrays = arrays_in(extents(folder, part["records"])[place])
     fields = {key: next(arrays) for key in spool["keys"]}
-    for column, packs in zip(spool["columns"], part["packs"], strict=True):
+    places = part.get("places", [None] * len(part["packs"]))
+    for column, *of in zip(spool["columns"], part["packs"], places, strict=True):
         for at, key in enumerate(column["keys"]):
-            pack = rows_in(extents(folder, packs)[place * len(column["keys"]) + at], packs)
+            pack = pack_of(folder, *of, place * len(column["keys"]) + at)
             fields[key] = np.concatenate([whole(folder, column["hot"]), pack])[next(arrays)]
     assert next(arrays, None) is None
     for lookup in (spool["layout"]["store"] or {"lookups": []})["lookups"]:
@@ -116,9 +127,7 @@ def assert_same(found, expected):
         np.testing.assert_array_equal(found[name], expected[name], str(name), strict=True)
 
 
-@pytest.mark.parametrize(
-    "folder", [*STORES, *(V1 / name for name in SPOOLS)], ids=lambda of: of.name
-)
+@pytest.mark.parametrize("folder", [*STORES, *SPOOLS], ids=lambda of: of.name)
 def test_old_files_verify(folder):
     assert result("verify", folder)["ok"]
 
@@ -218,19 +227,19 @@ def test_names_and_derivations_are_as_described():
     assert derived["film"]["x"]["over"] == ["user", "rates", "film"]
 
 
-@pytest.mark.parametrize("name", SPOOLS)
-def test_a_spool_is_as_described(name):
-    options = {"graph": V1 / "store"} if name == "topology-spool" else {}
-    (kind, spool), replay = read_manifest(V1 / name), graphspool.Spool(V1 / name, **options)
+@pytest.mark.parametrize("folder", SPOOLS, ids=lambda of: of.name)
+def test_a_spool_is_as_described(folder):
+    options = {"graph": V1 / "store"} if folder.name == "topology-spool" else {}
+    (kind, spool), replay = read_manifest(folder), graphspool.Spool(folder, **options)
     assert (kind, spool["epochs"], spool["batches"]) == ("graphspool-spool", 2, len(replay))
     for epoch in range(spool["epochs"]):
         for index, batch in enumerate(replay):
-            expected = batch_of(spool["layout"], fields_of(V1 / name, spool, epoch, index))
+            expected = batch_of(spool["layout"], fields_of(folder, spool, epoch, index))
             assert expected.keys() == {*batch.nodes, *batch.edges}
             for owner, fields in expected.items():
                 assert_same(batch[owner], fields)
     # The same seed still gives the same batches.
-    assert epochs_of(replay) == epochs_of(loader_for(V1 / name))
+    assert epochs_of(replay) == epochs_of(loader_for(folder))
 
 
 @pytest.mark.parametrize("name", STATES)

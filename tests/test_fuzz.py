@@ -9,7 +9,7 @@ from fuzzing import DROP
 import graphspool
 
 CASES = {"npy": 600, "store": 300, "tables": 250, "spool": 250, "records": 60}
-CASES |= {"topology-spool": 200, "topology-records": 60}
+CASES |= {"topology-spool": 200, "topology-records": 60, "capped-spool": 100}
 X = ("nodes", 0, "columns", "x")
 LOOKUP = ("layout", "store", "lookups", 0)
 
@@ -21,7 +21,7 @@ def test_mutations_work_or_are_refused_by_name(name, tmp_path):
     assert [(case, faults) for case in cases if (faults := target.faults(case))] == []
 
 
-@pytest.mark.parametrize("name", ["store", "tables", "spool", "topology-spool"])
+@pytest.mark.parametrize("name", ["store", "tables", "spool", "topology-spool", "capped-spool"])
 def test_without_a_mutation_every_use_works(name, tmp_path):
     """Otherwise one refusal could hide all that lies behind it."""
     target = fuzzing.target(name, tmp_path)

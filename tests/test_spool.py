@@ -158,12 +158,12 @@ def test_a_replay_under_a_smaller_budget_gives_the_same(stores, tmp_path):
 
 def test_a_spool_that_would_not_fit_is_refused_with_its_size(stores, tmp_path):
     loader = loader_of(stores["plain"])
-    with pytest.raises(OSError, match="would take about") as caught:
+    with pytest.raises(OSError, match="takes at least") as caught:
         loader.spool(tmp_path / "s", 3, max_size="10KB")
     assert os.listdir(tmp_path) == []
     loader.spool(tmp_path / "s", 3)
-    size = sum(path.stat().st_size for path in (tmp_path / "s").rglob("*.bin"))
-    assert int(re.search(r"about (\d+)KiB", str(caught.value))[1]) << 10 == pytest.approx(size, 0.2)
+    size = sum(path.stat().st_size for path in (tmp_path / "s").rglob("*.*"))
+    assert size <= int(re.search(r"(\d+) bytes\) without", str(caught.value))[1]) < 1.02 * size
     with pytest.raises(FileExistsError, match="already exists"):
         loader.spool(tmp_path / "s")
 

@@ -33,7 +33,7 @@ def add_parser(subparsers: Any) -> None:
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
     add("--topology-only", action="store_true", help="leave the rows in the store")
     add("--world-size", type=int, default=1, metavar="N", help="make a folder for each rank")
-    add("--max-size", metavar="SIZE", help="refuse a larger spool (default: the free space)")
+    add("--max-size", metavar="SIZE", help="shrink it to fit (default: the free space)")
     add_resources(parser)
     add_json(parser)
 

@@ -444,12 +444,13 @@ class Loader(Passes):
     ) -> None:
         """Write epochs 0 to `epochs - 1` to a new spool, or resume an interrupted one.
 
-        Resuming needs the same `seed` and budget as before; otherwise the spool starts afresh.
+        Resuming needs the same `seed`, budget and `max_size`; otherwise the spool starts afresh.
 
         Args:
             topology_only: keep only the subgraphs. A replay then takes its rows from the store.
             world_size: lay the batches out in a folder for each of so many ranks.
-            max_size: refuse to start if the spool would be larger. By default the free space.
+            max_size: make the spool fit this, by sharing rows among batches, which slows a replay.
+                By default it shrinks only if the free space would not hold it.
         """
         self._follow(between_passes=True, by_content=True)
         epochs = whole_number(epochs, "epochs", 1, 2**31)

@@ -69,7 +69,7 @@ pub(super) fn draft(
             let window = window.as_ref().map(|(window, _)| window.clone());
             let pack = found.map(|(file, extent, _)| Pack {
                 file: file.clone(),
-                extent: extent.clone(),
+                extent: extent.clone().into(),
                 window,
             });
             (Located::new(rows, &hot.set, found.map(|(.., unpacked)| unpacked), pool)?, pack)

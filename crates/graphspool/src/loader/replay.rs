@@ -30,13 +30,13 @@ struct Shared {
     device_rows: Arc<Vec<DeviceRows>>,
 }
 
-fn sizes(Largest { record_bytes, rows_bytes, pack_bytes }: Largest) -> Sizes {
+fn sizes(Largest { record_bytes, rows_bytes, pack_bytes, slice_bytes }: Largest) -> Sizes {
     let (structure, workspace) = (record_bytes, record_bytes / 2);
     Sizes {
         structure,
         workspace,
         rows: rows_bytes,
-        slice: 0,
+        slice: slice_bytes,
         cold: pack_bytes,
         has_files: true,
         is_paged: false,
@@ -139,7 +139,10 @@ impl Shared {
         let mut slots = arrays.split_off(spool.manifest.keys.len()).into_iter();
         let mut fetches = Vec::new();
         for (column, (table, of)) in self.tables.iter().zip(&spool.manifest.columns).enumerate() {
-            for (key, slots) in slots.by_ref().take(of.keys.len()).enumerate() {
+            for (key, mut slots) in slots.by_ref().take(of.keys.len()).enumerate() {
+                let (reader, renumbered) = (&mut space.reader, slots.data.cast_mut());
+                let pack = spool.pack(ticket, (column, key), renumbered, reader, pool)?;
+                let pack = pack.map(|(file, extent)| Pack { file, extent, window: None });
                 let mut rows = slots.data.cast::<u64>();
                 if let Some(on_device) = self.device_rows.iter().find(|of| of.serves(&slots.key)) {
                     arrays.extend(on_device.split(&slots.key, rows, &arrays, pool)?);
@@ -151,11 +154,6 @@ impl Shared {
                 if located.first_packed > 0 {
                     spool.catalog.add_checksums(&io, &table)?;
                 }
-                let pack = spool.pack(&io, ticket, column, key)?.map(|(file, extent)| Pack {
-                    file,
-                    extent,
-                    window: None,
-                });
                 fetches.push(Fetch {
                     key: slots.key,
                     table,

@@ -92,7 +92,7 @@ impl Loader {
         spool::write(io, &options.path, &order)
     }
 
-    /// A spool samples each batch twice, so the edges that are on disk are packed for both times.
+    /// A spool samples each batch two or three times, so the edges that are on disk are packed once.
     fn pack_edges(
         &self,
         io: &Io,

@@ -7,18 +7,18 @@ use rayon::ThreadPool;
 
 use super::admission::Permit;
 use crate::Result;
-use crate::io::{DataFile, Extent, Reader};
+use crate::io::{DataFile, Reader};
 use crate::memory::{Buffer, Pool};
 use crate::plan::Stats;
-use crate::rows::{Field, HotRows, Located, Rows, Slice, Table, whole_rows};
+use crate::rows::{Field, HotRows, Located, PackBytes, Rows, Slice, Table, whole_rows};
 use crate::sample::{Array, Folds};
 use crate::scratch::optional;
 use crate::window::Window;
 
-/// Where the packed rows of a field lie together.
+/// Where the packed rows of a field lie.
 pub struct Pack {
     pub file: Arc<DataFile>,
-    pub extent: Extent,
+    pub extent: PackBytes,
     /// The window that it is in. If that fails, the rows are in the store too.
     pub window: Option<Arc<Window>>,
 }
@@ -63,7 +63,7 @@ impl Fetch {
                 Ok(())
             });
             let bytes = (cold.len() - first_packed) * table.row_bytes;
-            let read = Table::read_extent(reader, file, extent, bytes, rows);
+            let read = extent.read(reader, file, bytes, rows);
             is_packed = match window {
                 Some(_) => {
                     optional(reader.io(), read, Some("its rows are read from the store"))?.is_some()

@@ -26,11 +26,11 @@ impl Request {
         Self(row << LIST_BITS | list as u64)
     }
 
-    fn row(self) -> u64 {
+    pub fn row(self) -> u64 {
         self.0 >> LIST_BITS
     }
 
-    fn list(self) -> usize {
+    pub fn list(self) -> usize {
         self.0 as usize % (1 << LIST_BITS)
     }
 }

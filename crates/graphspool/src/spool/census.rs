@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::fit::REQUEST_BYTES;
 use super::writer::Order;
 use super::{Largest, record};
 use crate::Result;
@@ -11,6 +12,7 @@ use crate::budget::{Offer, Tier, share_out};
 use crate::io::Io;
 use crate::rows::{HotSet, Ranking, Space, Table};
 use crate::sample::{Array, Lookup, sample_many};
+use crate::store::Dtype;
 
 /// The hot rows of one column.
 pub struct Choice {
@@ -18,11 +20,24 @@ pub struct Choice {
     pub tiers: Vec<Tier>,
 }
 
+impl Choice {
+    /// No more than the hot rows' scores add up to. Scores are rounded, and a part of a tier need
+    /// not have the tier's mean.
+    fn least_score(&self) -> f64 {
+        let ranked = self.hot.ranking.iter().flat_map(|ranking| &ranking.tiers);
+        let whole = self.tiers.iter().zip(ranked).filter(|(hot, all)| hot.rows == all.rows);
+        whole.map(|(tier, _)| tier.rows as f64 * tier.score).sum::<f64>() * (1.0 - 1e-6)
+    }
+}
+
 pub struct Census {
     /// One for each table.
     pub choices: Vec<Choice>,
-    /// About the size of the spool, and of the files that writing it needs besides.
-    pub spool_bytes: u64,
+    /// Those of the arrays that start each record.
+    pub keys: Vec<String>,
+    pub hot_bytes: u64,
+    /// Bounds on the files of a spool that shares no cold rows, and on those that writing it needs.
+    pub most_bytes: u64,
     pub temporary_bytes: u64,
 }
 
@@ -39,13 +54,20 @@ pub fn take(io: &Io, order: &Order, tables: &[Arc<Table>]) -> Result<Census> {
             counts.insert(space, vec![0.0; table.rows() as usize]);
         }
     }
+    // In a folded batch, tables of one space are asked for different rows. The widest decides.
+    let mut widest = BTreeMap::new();
+    for of in &order.packed {
+        let bytes = widest.entry(of.space).or_insert(0);
+        *bytes = of.table.row_bytes.max(*bytes);
+    }
+    let deciding = order.packed.iter().filter(|of| of.table.row_bytes == widest[&of.space]);
     let mut counted: Vec<(Space, &str)> =
-        order.packed.iter().filter_map(|of| Some((of.space?, &*of.rows))).collect();
+        deciding.filter_map(|of| Some((of.space?, &*of.rows))).collect();
     counted.sort_unstable();
     counted.dedup();
 
-    let (mut largest, mut record_bytes, mut rows_bytes, mut requests) =
-        (Largest::default(), 0, 0, 0);
+    let (mut largest, mut record_bytes, mut rows_bytes) = (Largest::default(), 0, 0);
+    let (mut keys, mut requests) = (Vec::new(), vec![0; tables.len()]);
     let measure = |arrays: Vec<Array>, _: &mut _, _: &_| {
         let stored = record::encode_all(&arrays).len() as u64;
         Ok((arrays, stored))
@@ -57,17 +79,22 @@ pub fn take(io: &Io, order: &Order, tables: &[Arc<Table>]) -> Result<Census> {
             }
         }
         let rows = |of: &Lookup| Array::ids(&arrays, &of.rows).len() as u64;
-        let bytes = |lookups: &[Lookup]| {
-            lookups.iter().map(|of| rows(of) * of.table.row_bytes as u64).sum::<u64>()
+        largest.cover(Largest::of(&arrays, &order.packed)?);
+        let slots = |of: &Lookup| {
+            record::head_bytes(1) + rows(of) * Dtype::for_ids(of.table.rows()).bytes() as u64
         };
-        let asked: u64 = order.packed.iter().map(rows).sum();
-        let structure =
-            arrays.iter().map(|array| array.data.len() as u64).sum::<u64>() + 16 * asked;
-        largest.record_bytes = largest.record_bytes.max(structure);
-        largest.rows_bytes = largest.rows_bytes.max(bytes(&order.packed));
-        record_bytes += stored + 4 * asked + bytes(&order.embedded);
-        rows_bytes += bytes(&order.packed);
-        requests += asked;
+        let embedded = |of: &Lookup| {
+            record::head_bytes(of.table.decoded_shape_of(0).len())
+                + rows(of) * of.table.decoded_row_bytes() as u64
+        };
+        record_bytes += stored + order.packed.iter().map(slots).sum::<u64>();
+        record_bytes += order.embedded.iter().map(embedded).sum::<u64>();
+        rows_bytes +=
+            order.packed.iter().map(|of| rows(of) * of.table.row_bytes as u64).sum::<u64>();
+        for (requests, table) in requests.iter_mut().zip(tables) {
+            *requests += order.lookups_of(table).map(rows).sum::<u64>();
+        }
+        keys = arrays.into_iter().map(|array| array.key).collect();
         Ok(())
     })?;
 
@@ -109,8 +136,16 @@ pub fn take(io: &Io, order: &Order, tables: &[Arc<Table>]) -> Result<Census> {
         largest.pack_bytes = (chosen.2 as f64 / batches * 1.1) as u64;
         chosen = choose((order.hot_room)(largest));
     }
-    let (choices, hot_bytes, pack_bytes) = chosen;
-    let cold_share = pack_bytes as f64 / rows_bytes.max(1) as f64;
-    let temporary_bytes = (8.0 * requests as f64 * cold_share) as u64;
-    Ok(Census { choices, spool_bytes: record_bytes + hot_bytes + pack_bytes, temporary_bytes })
+    let (choices, hot_bytes, _) = chosen;
+    let (mut most_bytes, mut temporary_bytes) = (record_bytes + hot_bytes, 0);
+    for ((table, choice), requests) in tables.iter().zip(&choices).zip(requests) {
+        // Scores also count what other tables of the space were asked for.
+        let mut scored = counted.iter().filter(|(space, _)| Some(*space) == space_of(table));
+        let is_own = scored.all(|(_, key)| order.lookups_of(table).any(|of| of.rows == *key));
+        let served = if is_own { (choice.least_score() * batches) as u64 } else { 0 };
+        most_bytes += requests.saturating_sub(served) * table.row_bytes as u64;
+        temporary_bytes += requests.saturating_sub(served) * REQUEST_BYTES;
+    }
+    keys.extend(order.embedded.iter().map(|of| of.key.clone()));
+    Ok(Census { choices, keys, hot_bytes, most_bytes, temporary_bytes })
 }

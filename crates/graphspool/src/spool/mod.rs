@@ -1,9 +1,15 @@
 //! Batches written ahead. `docs/formats.md` has the layout.
 
 mod census;
+mod column;
+mod fit;
 mod layout;
+mod ordering;
+mod places;
 mod reader;
 pub mod record;
+mod sharing;
+mod size;
 mod writer;
 
 use serde::{Deserialize, Serialize};
@@ -11,10 +17,13 @@ use serde::{Deserialize, Serialize};
 pub use reader::Spool;
 pub use writer::{Order, least_working_bytes, write};
 
+use crate::Result;
 use crate::budget::Tier;
+use crate::rows::Field;
+use crate::sample::{Array, Folds, Lookup};
 use crate::store::{ArrayEntry, Format};
 
-const FORMAT: Format = Format { name: "graphspool-spool", oldest: 1, newest: 1 };
+const FORMAT: Format = Format { name: "graphspool-spool", oldest: 1, newest: 2 };
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
@@ -44,8 +53,18 @@ pub struct Column {
 pub struct Part {
     /// An extent for each batch.
     pub records: ArrayEntry,
-    /// For each column, an extent for each batch and key.
+    /// For each column. It has an extent for each batch and key, unless its `places` do.
     pub packs: Vec<ArrayEntry>,
+    /// For each column whose batches share cold rows: where in `packs` each finds them. Version 1
+    /// has none.
+    #[serde(default)]
+    pub places: Vec<Option<ArrayEntry>>,
+}
+
+impl Part {
+    fn places_of(&self, column: usize) -> Option<&ArrayEntry> {
+        self.places.get(column)?.as_ref()
+    }
 }
 
 /// The most bytes that any batch has, for the budget of a replay.
@@ -54,4 +73,31 @@ pub struct Largest {
     pub record_bytes: u64,
     pub rows_bytes: u64,
     pub pack_bytes: u64,
+    /// What folding needs for cold rows that were not read ahead. Version 1 does not fold.
+    #[serde(default)]
+    pub slice_bytes: u64,
+}
+
+impl Largest {
+    /// Those of one batch, but for its packs.
+    fn of(arrays: &[Array], packed: &[Lookup]) -> Result<Self> {
+        let (record_bytes, folds) =
+            (arrays.iter().map(|array| array.data.len() as u64).sum(), Folds::find(arrays));
+        let mut size = Self { record_bytes, ..Self::default() };
+        for Lookup { key, table, rows, .. } in packed {
+            let rows = Array::ids(arrays, rows).len();
+            let field = Field::new(table, rows, folds.stand_ins(arrays, key))?;
+            size.record_bytes += 16 * rows as u64;
+            size.rows_bytes += field.bytes() as u64;
+            size.slice_bytes += field.slice_bytes() as u64;
+        }
+        Ok(size)
+    }
+
+    fn cover(&mut self, batch: Self) {
+        self.record_bytes = self.record_bytes.max(batch.record_bytes);
+        self.rows_bytes = self.rows_bytes.max(batch.rows_bytes);
+        self.pack_bytes = self.pack_bytes.max(batch.pack_bytes);
+        self.slice_bytes = self.slice_bytes.max(batch.slice_bytes);
+    }
 }

@@ -3,18 +3,21 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{FORMAT, Manifest, Part, record};
+use super::places::{self, Stored};
+use super::{Column, FORMAT, Largest, Manifest, Part, record};
 use crate::Result;
 use crate::base::error::{Kind, fail};
-use crate::io::{DataFile, Extent, Io, KnownFile, Reader, folder};
+use crate::io::{DataFile, Io, KnownFile, Reader, folder};
 use crate::memory::Pool;
-use crate::rows::{Catalog, Space, Table};
+use crate::rows::{Catalog, PackBytes, Space, Table};
 use crate::sample::{Array, Batches, Lookup, Subgraphs, Ticket, Workspace, sample_many};
 use crate::scratch::Scratch;
 use crate::store::{ArrayEntry, Dtype, MANIFEST, document};
 
 /// How many batches are counted to rank the rows of a replay from a store.
 const COUNTED_BATCHES: usize = 512;
+/// No batch is as large, and the budget's arithmetic on less cannot overflow.
+const MAX_BATCH_BYTES: u64 = 1 << 48;
 
 pub struct Spool {
     pub path: PathBuf,
@@ -66,15 +69,27 @@ impl Spool {
             let records = part.records.extents.len();
             Some(records as u64) == self.batches_in(at).checked_mul(*epochs)
                 && part.packs.len() == columns.len()
-                && part.packs.iter().zip(columns).all(|(pack, column)| {
-                    pack.extents.len() == records * column.keys.len()
+                && [0, columns.len()].contains(&part.places.len())
+                && part.packs.iter().zip(columns).enumerate().all(|(at, (pack, column))| {
+                    let places = part.places_of(at);
+                    places.unwrap_or(pack).extents.len() == records * column.keys.len()
+                        && places
+                            .is_none_or(|of| [Dtype::Uint32, Dtype::Uint64].contains(&of.dtype))
                         && (pack.dtype, &pack.shape[1..])
                             == (column.hot.dtype, &column.hot.shape[1..])
                 })
         };
+        let Largest { record_bytes, rows_bytes, pack_bytes, slice_bytes } = self.manifest.largest;
+        let has_sound_tiers = |Column { hot, tiers, .. }: &Column| {
+            let asked: f64 = tiers.iter().map(|tier| tier.rows as f64 * tier.score.abs()).sum();
+            tiers.iter().try_fold(hot.rows(), |left, tier| left.checked_sub(tier.rows)).is_some()
+                && asked * (hot.bytes() / hot.rows().max(1)) as f64 <= MAX_BATCH_BYTES as f64
+        };
         *epochs > 0
+            && record_bytes.max(rows_bytes).max(pack_bytes).max(slice_bytes) <= MAX_BATCH_BYTES
             && !parts.is_empty()
             && self.arrays(false).iter().all(|array| array.is_sound() && !array.file.is_external())
+            && columns.iter().all(has_sound_tiers)
             && parts.iter().enumerate().all(part_is_sound)
     }
 
@@ -91,7 +106,9 @@ impl Spool {
         let Manifest { parts, columns, .. } = &self.manifest;
         let all = !present || !parts.iter().any(|part| self.has_part(part));
         let parts = parts.iter().filter(|part| all || self.has_part(part));
-        let of_parts = parts.flat_map(|part| [&part.records].into_iter().chain(&part.packs));
+        let of_parts = parts.flat_map(|part| {
+            [&part.records].into_iter().chain(&part.packs).chain(part.places.iter().flatten())
+        });
         columns.iter().map(|column| &column.hot).chain(of_parts).collect()
     }
 
@@ -122,16 +139,39 @@ impl Spool {
     }
 
     /// Where the cold rows of a batch are, for one key of one column. `None` if it has none.
+    /// `slots` are that key's, and are made to count through those rows as they lie in the file.
     pub fn pack(
         &self,
-        io: &Io,
         ticket: &Ticket,
-        column: usize,
-        key: usize,
-    ) -> Result<Option<(Arc<DataFile>, Extent)>> {
-        let (part, place) = self.find(ticket)?;
-        let (array, keys) = (&part.packs[column], self.manifest.columns[column].keys.len());
-        Ok(self.file(io, array)?.map(|file| (file, array.extents[place * keys + key].clone())))
+        (column, key): (usize, usize),
+        slots: &mut [u64],
+        reader: &mut Reader,
+        pool: &Pool,
+    ) -> Result<Option<(Arc<DataFile>, PackBytes)>> {
+        let ((part, place), of) = (self.find(ticket)?, &self.manifest.columns[column]);
+        let (packs, at) = (&part.packs[column], place * of.keys.len() + key);
+        let Some(file) = self.file(reader.io(), packs)? else { return Ok(None) };
+        let Some(places) = part.places_of(column) else {
+            return Ok(Some((file, packs.extents[at].clone().into())));
+        };
+        let extent = &places.extents[at];
+        let mut bytes = pool.take(extent.bytes as usize)?;
+        if let Some(file) = self.file(reader.io(), places)? {
+            Table::read_extent_into(reader, &file, extent, &mut bytes)?;
+        }
+        let rows = packs.rows();
+        let stored = Stored { offset: packs.offset(), rows, row_bytes: packs.bytes() / rows };
+        let numbers =
+            bytes.len().is_multiple_of(places.dtype.bytes()).then(|| places.dtype.to_ints(&bytes));
+        match numbers.and_then(|numbers| places::locate(&numbers, stored, of.hot.rows(), slots)) {
+            Some(located) => Ok(Some((file, located))),
+            None => fail!(
+                Damaged,
+                "{}: the places at offset {} are malformed. Write the spool again.",
+                self.path.join(&places.file.path).display(),
+                extent.offset
+            ),
+        }
     }
 
     /// The arrays of a batch, followed by the slots for each key of each column.

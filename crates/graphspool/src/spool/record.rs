@@ -16,6 +16,11 @@ fn code(dtype: Dtype) -> u8 {
     TYPES.iter().position(|&known| known == dtype).expect("every type has a code") as u8
 }
 
+/// What comes before an array's elements.
+pub fn head_bytes(dimensions: usize) -> u64 {
+    3 + 8 * dimensions as u64
+}
+
 pub fn encode(out: &mut Vec<u8>, dtype: Dtype, shape: &[u64], data: &[u8]) {
     let ids: &[u64] =
         if dtype == Int64 && !data.is_empty() { bytemuck::cast_slice(data) } else { &[] };

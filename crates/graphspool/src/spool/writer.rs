@@ -1,7 +1,7 @@
 //! Writing a spool: a census, the records, then one sweep of each column.
 //!
 //! Sampling is cheap and repeatable, so an interrupted run samples again and resumes only the
-//! sweeps, which save their state as they go.
+//! columns, which save their state as they go.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,24 +10,29 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::census::{self, Choice};
+use super::column::ColumnWriter;
+use super::fit::{Fit, Room};
+use super::ordering::Ordered;
+use super::sharing::MAX_PACKS;
+use super::size::Sizing;
 use super::{Column, FORMAT, Largest, Manifest, Part, record};
 use crate::Result;
 use crate::base::error::{Kind, fail, show_bytes};
 use crate::io::folder::{self, Staging, Volume};
 use crate::io::{Extent, Io, OutputFile, PAGE_BYTES, Stream};
 use crate::memory::Pool;
-use crate::rows::{Checkpoints, HotSet, Located, Packing, Sink, Sweep, Swept, Table};
-use crate::sample::{Array, Batches, Lookup, Workspace, sample_many};
+use crate::rows::{Field, HotSet, Located, Packing, Swept, Table};
+use crate::sample::{Array, Batches, Folds, Lookup, Workspace, sample_many};
 use crate::store::{
     ArrayEntry, Dtype, FileEntry, Format, MANIFEST, document, fingerprint, unique_id,
 };
 
 const PROGRESS: &str = "progress.json";
-/// What version 1 swept was not checked, so it is not resumed.
-const PROGRESS_FORMAT: Format = Format { name: "graphspool-progress", oldest: 2, newest: 2 };
+const SPILL_EXTENSION: &str = "spill";
+const PROGRESS_FORMAT: Format = Format { name: "graphspool-progress", oldest: 3, newest: 3 };
 /// Each takes about 100 bytes of the manifest.
 const MAX_EXTENTS: usize = 2_000_000;
-const MAX_PACKER_BYTES: u64 = 512 << 20;
+const _: () = assert!(MAX_EXTENTS <= MAX_PACKS);
 
 pub struct Order<'a> {
     /// Epoch after epoch, each with the same number of batches.
@@ -47,16 +52,48 @@ pub struct Order<'a> {
 }
 
 impl Order<'_> {
-    fn lookups_of<'a>(&'a self, table: &'a Arc<Table>) -> impl Iterator<Item = &'a Lookup> {
+    pub(super) fn lookups_of<'a>(
+        &'a self,
+        table: &'a Arc<Table>,
+    ) -> impl Iterator<Item = &'a Lookup> {
         self.packed.iter().filter(|of| Arc::ptr_eq(&of.table, table))
+    }
+
+    /// An empty one for each table. Together they take a quarter of the working memory.
+    pub(super) fn packings(&self, io: &Io, root: &Path, tables: &[Arc<Table>]) -> Vec<Packing> {
+        let share = self.working_bytes / 4 / tables.len().max(1) as u64;
+        let packing = |(at, table): (usize, &Arc<Table>)| {
+            Packing::new(
+                io,
+                table.clone(),
+                self.parts,
+                &spill(root, &format!("requests{at}")),
+                share,
+            )
+        };
+        tables.iter().enumerate().map(packing).collect()
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Progress {
-    /// Names everything that decides where rows go.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Progress {
+    /// Names everything that decides where rows go, but for `fit`.
     plan: String,
-    columns: Vec<Swept>,
+    max_bytes: Option<u64>,
+    pub fit: Fit,
+    /// For each column.
+    pub columns: Vec<Swept>,
+    pub ordered: Vec<Ordered>,
+}
+
+impl Progress {
+    pub fn save(&self, io: &Io, root: &Path) -> Result<()> {
+        document::write(io, &root.join(PROGRESS), PROGRESS_FORMAT, self)
+    }
+
+    pub fn forget(root: &Path) -> Result<()> {
+        folder::remove(&root.join(PROGRESS))
+    }
 }
 
 /// A sweep buffers at least a page for each pack.
@@ -100,6 +137,9 @@ pub fn write(io: &Io, target: &Path, order: &Order) -> Result<Manifest> {
 
 fn fill(io: &Io, staging: &Staging, target: &Path, order: &Order) -> Result<Manifest> {
     let (root, tables) = (staging.path(), Table::distinct(order.packed.iter().map(|of| &of.table)));
+    // A run that was killed leaves these.
+    let is_spill = |path: &&PathBuf| path.extension().is_some_and(|of| of == SPILL_EXTENSION);
+    folder::list(root).iter().filter(is_spill).try_for_each(|path| folder::remove(path))?;
     let census = census::take(io, order, &tables)?;
     let hot: Vec<_> = census.choices.iter().map(|choice| choice.hot.name()).collect();
     let fields: Vec<_> =
@@ -114,51 +154,59 @@ fn fill(io: &Io, staging: &Staging, target: &Path, order: &Order) -> Result<Mani
     let saved =
         document::read::<Progress>(&root.join(PROGRESS), PROGRESS_FORMAT).ok().map(|of| of.0);
     let saved = saved.filter(|saved| saved.plan == plan && saved.columns.len() == tables.len());
-    if saved.is_none() {
-        staging.clear()?;
-    }
-    let mut progress =
-        saved.unwrap_or(Progress { plan, columns: vec![Swept::default(); tables.len()] });
-
-    let free = Volume::of(root)?.free_bytes + folder::size(root);
-    let room = free.saturating_sub(census.temporary_bytes).min(order.max_bytes.unwrap_or(u64::MAX));
-    if census.spool_bytes > room {
-        fail!(
-            Io,
-            "{}: the spool would take about {}, and there is room for {}. Spool fewer epochs, give \
-             more memory so that more rows are hot, keep only the topology, or use another disk.",
-            target.display(),
-            show_bytes(census.spool_bytes),
-            show_bytes(room)
-        );
-    }
-
-    let share = order.working_bytes / 4 / tables.len().max(1) as u64;
-    let packing = |(at, table): (usize, &Arc<Table>)| {
-        Packing::new(io, table.clone(), order.parts, &root.join(format!("requests{at}")), share)
+    let free_bytes = Volume::of(root)?.free_bytes + folder::size(root);
+    let room = Room { max_bytes: order.max_bytes, free_bytes };
+    // The free space changes from run to run, so an earlier choice stands while it fits.
+    let fit = match saved
+        .as_ref()
+        .filter(|of| of.max_bytes == room.max_bytes && room.holds(&of.fit))
+    {
+        Some(saved) => saved.fit.clone(),
+        None => Sizing { io, order, tables: &tables, census: &census }.fit(root, target, room)?,
     };
-    let mut packings: Vec<_> = tables.iter().enumerate().map(packing).collect();
+    if fit.is_short_of_space {
+        io.monitor.warn(format!(
+            "{}: only {} is free, so batches share rows and the spool takes {}. A larger one \
+             would replay faster.",
+            target.display(),
+            show_bytes(free_bytes),
+            show_bytes(fit.bytes)
+        ));
+    }
+    let (columns, ordered) = match saved.filter(|saved| saved.fit.sharing == fit.sharing) {
+        Some(saved) => (saved.columns, saved.ordered),
+        None => {
+            staging.clear()?;
+            (vec![Swept::default(); tables.len()], vec![Ordered::default(); tables.len()])
+        }
+    };
+    let mut progress = Progress { plan, max_bytes: room.max_bytes, fit, columns, ordered };
+
+    let mut packings = order.packings(io, root, &tables);
     let mut manifest = write_records(io, root, order, &census.choices, &mut packings)?;
     for (at, (packing, choice)) in packings.into_iter().zip(census.choices).enumerate() {
         let keys = order.lookups_of(&packing.table).map(|of| of.key.clone()).collect();
-        let mut arrays = ColumnSweep { io, root, order, column: at, hot: &choice.hot }
-            .run(packing, &mut progress)?;
-        let hot = arrays.pop().expect("the hot file is the last");
+        let writer = ColumnWriter { io, root, order, column: at, hot: &choice.hot };
+        let hot = writer.run(packing, &mut progress, &mut manifest.parts)?;
         manifest.columns.push(Column { keys, hot, tiers: choice.tiers });
-        manifest.parts.iter_mut().zip(arrays).for_each(|(part, pack)| part.packs.push(pack));
     }
     (0..order.parts).try_for_each(|part| folder::sync(io, &root.join(part_name(part))))?;
     document::write(io, &root.join(MANIFEST), FORMAT, &manifest)?;
-    folder::remove(&root.join(PROGRESS))?;
+    Progress::forget(root)?;
     Ok(manifest)
 }
 
-fn part_name(part: usize) -> PathBuf {
+/// The file in which a sorter keeps what outgrows its memory.
+pub(super) fn spill(root: &Path, name: &str) -> PathBuf {
+    root.join(name).with_extension(SPILL_EXTENSION)
+}
+
+pub(super) fn part_name(part: usize) -> PathBuf {
     format!("rank{part}").into()
 }
 
 /// Syncs `file`, which holds rows like those of `like`, or else bytes.
-fn seal(
+pub(super) fn seal(
     root: &Path,
     file: &OutputFile,
     like: Option<&Table>,
@@ -178,9 +226,9 @@ fn seal(
 }
 
 /// One batch, ready to be written.
-struct Encoded {
+pub(super) struct Encoded {
     keys: Vec<String>,
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
     /// For each column and each of its keys.
     cold: Vec<(usize, Vec<u64>)>,
     size: Largest,
@@ -192,18 +240,21 @@ fn encode(
     mut arrays: Vec<Array>,
     (space, pool): (&mut Workspace, &Pool),
 ) -> Result<Encoded> {
+    let folds = Folds::find(&arrays);
     for Lookup { key, table, rows, .. } in &order.embedded {
         let rows = Array::ids(&arrays, rows);
         let mut data = pool.take(rows.len() * table.decoded_row_bytes())?;
         table
             .decoding(rows, &mut data, |rows, out| table.read_into(&mut space.reader, rows, out))?;
-        let shape = table.decoded_shape_of(rows.len() as u64);
+        // Of these fields only those with empty rows have stand-ins.
+        let field = Field::new(table, rows.len(), folds.stand_ins(&arrays, key))?;
+        let shape = table.decoded_shape_of(field.rows() as u64);
         arrays.push(Array { key: key.clone(), dtype: table.decoded_dtype(), shape, data });
     }
-    let (mut bytes, mut cold, mut size) = (Vec::new(), Vec::new(), Largest::default());
+    let (mut bytes, mut cold, mut size) =
+        (Vec::new(), Vec::new(), Largest::of(&arrays, &order.packed)?);
     for array in &arrays {
         record::encode(&mut bytes, array.dtype, &array.shape, &array.data);
-        size.record_bytes += array.data.len() as u64;
     }
     for (column, (table, hot)) in columns.iter().enumerate() {
         for lookup in order.lookups_of(table) {
@@ -211,13 +262,29 @@ fn encode(
             let located = Located::new(rows, hot, None, pool)?;
             let slots = bytemuck::cast_slice(located.slots(rows));
             record::encode(&mut bytes, Dtype::Int64, &[rows.len() as u64], slots);
-            size.record_bytes += 16 * rows.len() as u64;
-            size.rows_bytes += (rows.len() * table.decoded_row_bytes()) as u64;
             size.pack_bytes += (located.cold.len() * table.row_bytes) as u64;
             cold.push((column, located.cold));
         }
     }
     Ok(Encoded { keys: arrays.into_iter().map(|array| array.key).collect(), bytes, cold, size })
+}
+
+/// Adds each batch's cold rows to `packings`, and gives `sink` the batch with its part.
+pub(super) fn encode_each(
+    io: &Io,
+    order: &Order,
+    choices: &[Choice],
+    packings: &mut [Packing],
+    mut sink: impl FnMut(usize, Encoded) -> Result<()>,
+) -> Result<()> {
+    let columns: Vec<_> =
+        packings.iter().zip(choices).map(|(of, choice)| (of.table.clone(), &choice.hot)).collect();
+    let work = |arrays, space: &mut _, pool: &_| encode(order, &columns, arrays, (space, pool));
+    sample_many(io, order.batches, work, |at, batch| {
+        let part = order.batches.tickets[at].index as usize % order.parts;
+        batch.cold.iter().try_for_each(|(column, rows)| packings[*column].add(part, rows))?;
+        sink(part, batch)
+    })
 }
 
 /// Returns the manifest, still without columns.
@@ -228,30 +295,28 @@ fn write_records(
     choices: &[Choice],
     packings: &mut [Packing],
 ) -> Result<Manifest> {
-    let columns: Vec<_> =
-        packings.iter().zip(choices).map(|(of, choice)| (of.table.clone(), &choice.hot)).collect();
     let mut files = Vec::new();
     for part in (0..order.parts).map(|part| root.join(part_name(part))) {
         folder::create(&part)?;
         files.push((OutputFile::create(io, &part.join("records.bin"))?, Vec::<Extent>::new()));
     }
     let (mut keys, mut largest) = (Vec::new(), Largest::default());
-    let work = |arrays, space: &mut _, pool: &_| encode(order, &columns, arrays, (space, pool));
-    sample_many(io, order.batches, work, |at, batch| {
-        let part = order.batches.tickets[at].index as usize % order.parts;
+    encode_each(io, order, choices, packings, |part, batch| {
         let (file, extents) = &mut files[part];
         let start = Extent::at(extents.last().map_or(0, Extent::end));
         let mut stream = Stream::new(file, start, batch.bytes.len().min(2 << 20))?;
         stream.push(file, &batch.bytes)?;
         extents.push(stream.flush(file)?.clone());
         keys = batch.keys;
-        largest.record_bytes = largest.record_bytes.max(batch.size.record_bytes);
-        largest.rows_bytes = largest.rows_bytes.max(batch.size.rows_bytes);
-        largest.pack_bytes = largest.pack_bytes.max(batch.size.pack_bytes);
-        batch.cold.iter().try_for_each(|(column, rows)| packings[*column].add(part, rows))
+        largest.cover(batch.size);
+        Ok(())
     })?;
     let part = |(file, extents)| {
-        Ok(Part { records: seal(root, &file, None, extents)?, packs: Vec::new() })
+        Ok(Part {
+            records: seal(root, &file, None, extents)?,
+            packs: Vec::new(),
+            places: Vec::new(),
+        })
     };
     Ok(Manifest {
         id: unique_id(),
@@ -263,47 +328,4 @@ fn write_records(
         parts: files.into_iter().map(part).collect::<Result<_>>()?,
         largest,
     })
-}
-
-struct ColumnSweep<'a> {
-    io: &'a Io,
-    root: &'a Path,
-    order: &'a Order<'a>,
-    column: usize,
-    hot: &'a HotSet,
-}
-
-impl ColumnSweep<'_> {
-    /// Returns each part's packs, and then the hot file.
-    fn run(self, packing: Packing, progress: &mut Progress) -> Result<Vec<ArrayEntry>> {
-        let (Self { io, root, order, column, hot }, parts) = (&self, self.order.parts);
-        let packs = (0..parts).map(|part| part_name(part).join(format!("packs{column}.bin")));
-        let names = packs.chain([format!("hot{column}.bin").into()]);
-        let files = names
-            .map(|name| OutputFile::resume(io, &root.join(name)))
-            .collect::<Result<Vec<_>>>()?;
-        let (table, start) = (packing.table.clone(), progress.columns[*column].clone());
-        files[parts].reserve(hot.count * table.row_bytes as u64)?;
-        let hot = Sink::hot(hot, table.row_bytes, &files[parts]);
-        let homes = [vec![parts; hot.lists()], packing.files()].concat();
-        let mut save = |swept: Swept| {
-            files.iter().try_for_each(|file| file.sync().map(drop))?;
-            (0..parts).try_for_each(|part| folder::sync(io, &root.join(part_name(part))))?;
-            progress.columns[*column] = swept;
-            document::write(io, &root.join(PROGRESS), PROGRESS_FORMAT, &*progress)
-        };
-        // Saving writes out every buffer, so it comes after several times their size.
-        let memory_bytes = (order.working_bytes / 4).min(MAX_PACKER_BYTES);
-        let checkpoints = Checkpoints { start, every_bytes: 4 * memory_bytes, save: &mut save };
-        let sinks = vec![hot, packing.into_sink(&files[..parts])?];
-        let swept = Sweep { io, table: &table, memory_bytes }.resume(sinks, checkpoints)?;
-        save(swept.clone())?;
-        let lists_in = |at| swept.lists.iter().zip(&homes).filter(move |(_, home)| **home == at);
-        let extents = |at| lists_in(at).map(|(list, _)| list.clone()).collect();
-        files
-            .iter()
-            .enumerate()
-            .map(|(at, file)| seal(root, file, Some(&table), extents(at)))
-            .collect()
-    }
 }

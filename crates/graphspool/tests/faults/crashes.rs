@@ -92,6 +92,15 @@ fn upgrade() {
 
 #[test]
 fn spool() {
+    crash_spool(false);
+}
+
+#[test]
+fn spool_that_shares_rows() {
+    crash_spool(true);
+}
+
+fn crash_spool(is_capped: bool) {
     let (root, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let (store, path) = (other.path().join("store"), root.path().join("spool"));
     SHAPE.import(FaultyDisk::healthy(), &store).unwrap();
@@ -101,7 +110,10 @@ fn spool() {
         let batches = unless_missing(&path, || SHAPE.replay(&on(FaultyDisk::healthy()), &path));
         batches.inspect(|batches| assert!(*batches == expected))
     };
-    crash_everywhere(root.path(), |disk| SHAPE.spool(&on(disk), &store, &path), state);
+    let cap = is_capped.then(|| SHAPE.spool_cap(&on(FaultyDisk::healthy()), &store));
+    crash_everywhere(root.path(), |disk| SHAPE.spool_within(&on(disk), &store, &path, cap), state);
+    assert_eq!(folder::exists(&path.join("rank0/places0.bin")), is_capped);
+    assert!(cap.is_none_or(|cap| folder::size(&path) <= cap));
 }
 
 #[test]

@@ -89,12 +89,18 @@ impl Shape {
         Ok(batches)
     }
 
-    fn loader(self, engine: &Arc<Engine>, store: &Path, plan: &str) -> Result<(Loader, Io)> {
+    fn loader(
+        self,
+        engine: &Arc<Engine>,
+        store: &Path,
+        plan: &str,
+        space: Option<Space>,
+    ) -> Result<(Loader, Io)> {
         let (io, graph) =
             (Io::new(engine.disk.clone()), Graph::open(store, engine.scratch.clone())?);
         let table = graph.catalog.table(&io, &graph.manifest.nodes[0].columns["x"])?;
         let (key, rows) = ("n0/x".into(), "n0/n_id".into());
-        let lookups = vec![Lookup { key, table, rows, space: Some(Space::Nodes(0)) }];
+        let lookups = vec![Lookup { key, table, rows, space }];
         let request = json!({
             "seeds": [{"count": self.nodes / 4, "kind": {"nodes": 0}}], "aligned": false,
             "batch_size": self.nodes / 8, "shuffle": true, "drop_last": false, "hops": 2,
@@ -116,18 +122,41 @@ impl Shape {
     }
 
     pub fn load(self, engine: &Arc<Engine>, store: &Path, plan: &str) -> Result<Batches> {
-        let (loader, io) = self.loader(engine, store, plan)?;
+        let (loader, io) = self.loader(engine, store, plan, Some(Space::Nodes(0)))?;
         self.collect(|pass| loader.start(&io, pass))
     }
 
     pub fn spool(self, engine: &Arc<Engine>, store: &Path, path: &Path) -> Result<()> {
-        let (loader, io) = self.loader(engine, store, "direct")?;
+        self.spool_within(engine, store, path, None)
+    }
+
+    /// Halfway from the least size of a spool that has no hot rows to its greatest.
+    pub fn spool_cap(self, engine: &Arc<Engine>, store: &Path) -> u64 {
+        let refusal = self.spool_within(engine, store, &store.with_extension("spool"), Some(0));
+        let message = refusal.unwrap_err().message;
+        let size = |text: &str| text.split_once(" bytes)")?.0.parse::<u64>().ok();
+        let sizes: Vec<u64> = message.split('(').filter_map(size).collect();
+        assert!(sizes[0] + 4000 < sizes[1], "{message}");
+        sizes[0].midpoint(sizes[1])
+    }
+
+    /// Under a cap no row is hot, so that there are cold ones to share.
+    pub fn spool_within(
+        self,
+        engine: &Arc<Engine>,
+        store: &Path,
+        path: &Path,
+        cap: Option<u64>,
+    ) -> Result<()> {
+        let (loader, io) =
+            self.loader(engine, store, "direct", cap.is_none().then_some(Space::Nodes(0)))?;
         let layout = json!({
             "typed": false, "nodes": ["node"], "relations": [["node", "to", "node"]],
             "layers": false, "negatives": null, "without_e_id": [], "store": null,
             "seeds": [{"of": "node", "ids_as_input": false, "time_dtype": null, "shift_labels": false}],
         });
-        let options = json!({"path": path, "epochs": EPOCHS, "parts": 2, "topology_only": false, "layout": layout});
+        let options = json!({"path": path, "epochs": EPOCHS, "parts": 2, "topology_only": false,
+            "layout": layout, "max_bytes": cap});
         loader.spool(&io, passes(), typed(options)).map(drop)
     }
 

@@ -51,6 +51,7 @@ struct Bench {
     root: PathBuf,
     batches: Batches,
     derived: Vec<Vec<u8>>,
+    spool_cap: u64,
 }
 
 impl Bench {
@@ -64,7 +65,8 @@ impl Bench {
         jobs::derive(FaultyDisk::healthy(), &derived, "sum").unwrap();
         let healthy = engine(FaultyDisk::healthy(), &root.join("scratch"), false);
         let batches = SHAPE.load(&healthy, &store, "sweep").unwrap();
-        Self { root: root.into(), batches, derived: contents(&derived).unwrap() }
+        let spool_cap = SHAPE.spool_cap(&healthy, &store);
+        Self { root: root.into(), batches, derived: contents(&derived).unwrap(), spool_cap }
     }
 
     fn run(&self, seed: u64, faults: Faults) -> Result<()> {
@@ -81,7 +83,8 @@ impl Bench {
             0 => assert!(SHAPE.load(&engine, &store, "direct")? == self.batches),
             1 => assert!(SHAPE.load(&engine, &store, "sweep")? == self.batches),
             2 => {
-                SHAPE.spool(&engine, &store, &made)?;
+                let cap = (seed / 96 % 2 == 1).then_some(self.spool_cap);
+                SHAPE.spool_within(&engine, &store, &made, cap)?;
                 assert!(SHAPE.replay(&engine, &made)? == self.batches);
             }
             _ => {
