@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::behind::Behind;
+use super::map::HugePages;
 use super::{Disk, Io, MAX_RETRIES, PAGE_BYTES, back_off};
 use crate::base::error::fail;
 use crate::base::sync::Mutex;
@@ -108,6 +109,7 @@ pub struct OutputFile {
     /// The bytes given to `write_behind`, and its threads once those are many.
     behind: Mutex<(u64, Option<Behind>)>,
     stays_cached: bool,
+    pages: Option<HugePages>,
 }
 
 pub(super) struct Handles {
@@ -170,22 +172,20 @@ impl OutputFile {
     /// A file of `bytes` that is to be mapped. It is written through the page cache and stays
     /// there, so that it need not be read back.
     pub fn create_cached(io: &Io, path: &Path, bytes: u64) -> Result<Self> {
-        let file = Self::create_to_cache(io, path, bytes)?;
-        file.cache(bytes).map(|()| file)
-    }
-
-    /// The same, but it is to be given its pages by `cache` before it is written.
-    pub fn create_to_cache(io: &Io, path: &Path, bytes: u64) -> Result<Self> {
         let mut file = Self::create(io, path)?;
         (Arc::get_mut(&mut file.handles).expect("not shared yet").direct, file.stays_cached) =
             (None, true);
         file.reserve(bytes)?;
         file.truncate(bytes)?;
+        file.pages = HugePages::new(path, bytes);
         Ok(file)
     }
 
-    pub fn cache(&self, bytes: u64) -> Result<()> {
-        super::map::cache_in_huge_pages(&self.handles.io, self.path(), bytes)
+    /// Gives the first `bytes` of such a file their pages, which each write would otherwise do.
+    pub fn cache(&self, bytes: u64) {
+        let Some(pages) = &self.pages else { return };
+        let starts = (0..bytes).step_by(HugePages::BYTES as usize);
+        starts.take_while(|_| self.handles.io.monitor.check().is_ok()).for_each(|start| pages.cache(start..start + 1));
     }
 
     /// Opens or creates the file, keeping what an interrupted run wrote.
@@ -200,7 +200,7 @@ impl OutputFile {
         let cached = cached.map_err(|e| Error::io(path, "create it", e))?;
         let direct = io.disk.direct().then(|| with_direct(&options, path)).flatten();
         let handles = Arc::new(Handles { io: io.clone(), path: path.into(), cached, direct });
-        Ok(Self { handles, behind: Mutex::default(), stays_cached: false })
+        Ok(Self { handles, behind: Mutex::default(), stays_cached: false, pages: None })
     }
 
     /// Claims the space now, so that a full disk shows at once and the file stays in one piece.
@@ -224,6 +224,7 @@ impl OutputFile {
     /// Whole pages bypass the cache, where they would push out resident rows. For that, `bytes`
     /// must lie at the same place within a page as `offset` does.
     pub fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.pages.iter().for_each(|pages| pages.cache(offset..offset + bytes.len() as u64));
         self.handles.write(bytes, offset)
     }
 

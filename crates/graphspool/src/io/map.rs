@@ -5,23 +5,39 @@ use std::ops::Range;
 use memmap2::{Advice, Mmap, MmapOptions, UncheckedAdvice};
 use rustix::io::Errno;
 
+use super::DataFile;
 use super::bus_errors::Guard;
-use super::{DataFile, Io};
 use crate::{Error, Result};
 
-/// Gives a new, empty file its pages in the cache. Writes would make small ones, and a mapping of
-/// those is slower. Nothing is read, since the file has no data yet.
-pub(super) fn cache_in_huge_pages(io: &Io, path: &std::path::Path, bytes: u64) -> Result<()> {
-    const STEP_BYTES: usize = 4 << 20;
-    let Ok(file) = std::fs::File::open(path) else { return Ok(()) };
-    for offset in (0..bytes / STEP_BYTES as u64).map(|step| step * STEP_BYTES as u64) {
-        io.monitor.check()?;
+/// Gives a new file its pages in the cache. Writes would make small ones, and a mapping of those is
+/// slower. Nothing is read where the file has no data yet.
+pub(super) struct HugePages(Mmap);
+
+impl HugePages {
+    pub const BYTES: u64 = 2 << 20;
+
+    /// `None` if the file is too small or cannot be mapped, which only costs speed.
+    pub fn new(path: &std::path::Path, bytes: u64) -> Option<Self> {
+        let bytes = Some(bytes - bytes % Self::BYTES).filter(|&bytes| bytes > Self::BYTES)?;
+        let file = std::fs::File::open(path).ok()?;
         // SAFETY: the mapping is never read.
-        if let Ok(map) = unsafe { MmapOptions::new().offset(offset).len(STEP_BYTES).map(&file) } {
-            let _ = map.advise(Advice::HugePage).and_then(|()| map.advise(Advice::PopulateRead));
+        let map = unsafe { MmapOptions::new().len(bytes as usize).map(&file) }.ok()?;
+        map.advise(Advice::HugePage).and_then(|()| map.advise(Advice::Random)).ok()?;
+        Some(Self(map))
+    }
+
+    /// Those that hold `range`. They are not left mapped, so the kernel may take them back.
+    pub fn cache(&self, range: Range<u64>) {
+        let pages = range.start / Self::BYTES..range.end.div_ceil(Self::BYTES);
+        let starts = pages.map(|page| (page * Self::BYTES) as usize);
+        for start in starts.take_while(|&start| start < self.0.len()) {
+            let _ = self.0.advise_range(Advice::PopulateRead, start, Self::BYTES as usize);
+            // SAFETY: the mapping is shared and read-only, so its contents do not change.
+            let _ = unsafe {
+                self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, start, Self::BYTES as usize)
+            };
         }
     }
-    Ok(())
 }
 
 pub struct Mapping {

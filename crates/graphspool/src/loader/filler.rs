@@ -10,10 +10,10 @@ use crate::base::error::Kind;
 use crate::base::progress::{Monitor, TICK};
 use crate::base::sync::Mutex;
 use crate::budget::Allowance;
-use crate::io::{BLOCK_BYTES, Io};
+use crate::io::{BLOCK_BYTES, Extent, Io};
 use crate::memory::{cannot_spawn, trim_heap};
 use crate::plan::{Demand, Outlook};
-use crate::rows::{HotFile, HotSet, Ranking, Resident, Space, Sweep, Table, TableId};
+use crate::rows::{HotFile, HotSet, NewHotFile, Ranking, Resident, Space, Sweep, Table, TableId};
 use crate::scratch::{Found, optional};
 use crate::window::{ExtraSink, Schedule};
 use crate::{Error, Result};
@@ -22,6 +22,8 @@ use crate::{Error, Result};
 const LOAD_STEP_BYTES: u64 = 512 << 20;
 /// What a sweep takes of the memory that the rows which it copies do not have yet.
 const MAX_BORROWED_BYTES: u64 = 128 << 20;
+/// A hot file this large is given its memory by a second thread.
+const CACHED_AHEAD_FROM_BYTES: u64 = 128 << 20;
 
 pub enum Chore {
     /// Reads in the first rows of a file, after mapping the table if there is no `resident`.
@@ -229,27 +231,13 @@ impl Engine {
             Found::Ready(file) => file,
             Found::Missing(new) => {
                 self.warn_of_scratch_in_memory(io);
-                let (residency, hot) =
-                    (self.residency(), HotSet { count: held.min(new.rows()), ..set.clone() });
-                let outlook =
-                    Outlook { residency: residency.clone(), coming: Some((table.id, hot)) };
-                let window =
-                    sweeper.schedule.as_ref().map(|of| of.lock().first_window(io, outlook));
-                let mut extra = ExtraSink { table: table.id, sink: Some(new.sink()), filled: None };
-                // A window's fault stops its own pass. One in this table shows in the sweep below.
-                if let Some(Ok(Some(window))) = window {
-                    std::thread::scope(|scope| {
-                        // The sink does it if this thread does not.
+                let hot = HotSet { count: held.min(new.rows()), ..set.clone() };
+                let tiers = std::thread::scope(|scope| {
+                    if new.rows() * table.row_bytes as u64 >= CACHED_AHEAD_FROM_BYTES {
                         let _ = std::thread::Builder::new().spawn_scoped(scope, || new.cache());
-                        window.make_with(io, &residency, sweeper.allowance, &mut extra)
-                    });
-                }
-                let sweep = Sweep { io, table, memory_bytes: sweeper.allowance.sweep_bytes };
-                let tiers = extra
-                    .filled
-                    .take()
-                    .map_or_else(|| sweep.fill(vec![new.sink()]).map(|of| of.lists), Ok)?;
-                drop(extra);
+                    }
+                    self.sweep_into(io, table, (&new, hot), sweeper)
+                })?;
                 trim_heap();
                 new.publish(io, tiers)?
             }
@@ -264,6 +252,26 @@ impl Engine {
         };
         self.ledger.lock().holdings.insert(table.id, holding);
         Ok(())
+    }
+
+    /// Fills a hot file, of which `hot` will be resident, and the first window with it if it can.
+    fn sweep_into(
+        &self,
+        io: &Io,
+        table: &Table,
+        (new, hot): (&NewHotFile, HotSet),
+        sweeper: &Sweeper,
+    ) -> Result<Vec<Extent>> {
+        let residency = self.residency();
+        let outlook = Outlook { residency: residency.clone(), coming: Some((table.id, hot)) };
+        let window = sweeper.schedule.as_ref().map(|of| of.lock().first_window(io, outlook));
+        let mut extra = ExtraSink { table: table.id, sink: Some(new.sink()), filled: None };
+        // A window's fault stops its own pass. One in this table shows in the sweep below.
+        if let Some(Ok(Some(window))) = window {
+            window.make_with(io, &residency, sweeper.allowance, &mut extra);
+        }
+        let sweep = Sweep { io, table, memory_bytes: sweeper.allowance.sweep_bytes };
+        extra.filled.map_or_else(|| sweep.fill(vec![new.sink()]).map(|of| of.lists), Ok)
     }
 
     /// A damaged hot file is built again, once. Any other failure of scratch leaves the table on

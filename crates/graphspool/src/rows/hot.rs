@@ -1,6 +1,6 @@
 //! The hot file: a dense copy of a column's most requested rows, hottest first.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,6 @@ pub struct NewHotFile<'a> {
     table: &'a Table,
     set: HotSet,
     file: OutputFile,
-    cached: OnceLock<Result<()>>,
     building: Building,
 }
 
@@ -61,8 +60,8 @@ impl HotFile {
             Found::Ready(file) => Found::Ready(file),
             Found::Missing(building) => {
                 let file =
-                    OutputFile::create_to_cache(io, &building.folder().join("rows.bin"), bytes)?;
-                Found::Missing(NewHotFile { table, set, file, cached: OnceLock::new(), building })
+                    OutputFile::create_cached(io, &building.folder().join("rows.bin"), bytes)?;
+                Found::Missing(NewHotFile { table, set, file, building })
             }
         })
     }
@@ -81,20 +80,18 @@ impl NewHotFile<'_> {
         self.set.count
     }
 
-    /// Gives it its memory, which takes a second for each gigabyte or two. Its sink does so too.
-    pub fn cache(&self) -> Result<()> {
-        let bytes = self.set.count * self.table.row_bytes as u64;
-        self.cached.get_or_init(|| self.file.cache(bytes)).clone()
+    /// Gives it its memory, which takes a second for each gigabyte or two. Its sweep would do that too.
+    pub fn cache(&self) {
+        self.file.cache(self.set.count * self.table.row_bytes as u64)
     }
 
     pub fn sink(&self) -> Sink<'_> {
-        let Sink { lists, mut requests } = Sink::hot(&self.set, self.table.row_bytes, &self.file);
-        Sink { lists, requests: Box::new(move || self.cache().and_then(|()| requests())) }
+        Sink::hot(&self.set, self.table.row_bytes, &self.file)
     }
 
     /// `extents` are the lists that the sweep gave for its sink.
     pub fn publish(self, io: &Io, extents: Vec<Extent>) -> Result<HotFile> {
-        let Self { table, set, file, building, .. } = self;
+        let Self { table, set, file, building } = self;
         let (dtype, shape, file) =
             (table.dtype, table.shape_of(set.count), FileEntry::seal(&file)?);
         let rows = ArrayEntry { dtype, shape, file, extents, units: None, codec: None };
