@@ -17,9 +17,9 @@ use rustc_hash::FxHashMap;
 use super::expand::{Edges, Workspace};
 use super::output::{Output, rows_of, widen};
 use super::request::FoldRule;
-use super::{Array, Sampler};
+use super::{Array, Lookup, Sampler};
 use crate::Result;
-use crate::rows::{Reduction, StandIns};
+use crate::rows::{Field, Reduction, StandIns};
 use crate::store::Dtype;
 use crate::topology::View;
 
@@ -41,6 +41,12 @@ impl Folds {
     pub fn stand_ins<'a>(&self, arrays: &'a [Array], key: &str) -> Option<StandIns<'a>> {
         let &(reduction, place) = self.0.get(key.split_once('/')?.0)?;
         Some(StandIns { reduction, sizes: arrays[place].data.cast() })
+    }
+
+    /// What `lookup` makes of the batch.
+    pub fn field<'a>(&self, arrays: &'a [Array], lookup: &'a Lookup) -> Result<Field<'a>> {
+        let fetched = Array::ids(arrays, &lookup.rows).len();
+        Field::new(&lookup.table, fetched, self.stand_ins(arrays, &lookup.key))
     }
 }
 

@@ -7,13 +7,14 @@
 //! rows out asks `Table::codec()`, and sizes the result by `Table::decoded_*`:
 //!
 //! - a gather calls `Codec::decode` where it would copy a row;
-//! - a fold calls `Codec::decode_f32` and adds the result up, which gives the bits of folding the
-//!   decoded column. For float64 it calls `decode`.
+//! - a fold adds up `Codec::blocks`, rounded to the column's type, which gives the bits of folding
+//!   the decoded column. Where there are no blocks it calls `decode`.
 //!
 //! Every processor gives the same bits: there is no fused multiply-add, and NaN has one form.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+mod blocks;
 mod encode;
 mod errors;
 mod plain;

@@ -17,7 +17,7 @@ const LINE_BYTES: usize = 64;
 const AHEAD_BYTES: usize = 4096;
 
 /// A type that sums are taken in.
-pub trait Sum: Pod + PartialOrd + Add<Output = Self> + Div<Output = Self> {
+pub trait Sum: Pod + From<f32> + PartialOrd + Add<Output = Self> + Div<Output = Self> {
     const NAN: Self;
     const INFINITY: Self;
 
@@ -139,7 +139,12 @@ impl<L: Lanes> Group<'_, L> {
         let Self { lanes, rows, stored_bytes, ahead, prefetch_step, .. } = *self;
         let mut row = rows.get(rows.slots[member], stored_bytes);
         let soon = rows.slots.get(member + ahead).map_or(row, |&slot| rows.get(slot, stored_bytes));
+        prefetch(soon, stored_bytes.saturating_sub(LINE_BYTES));
+        prefetch(soon, stored_bytes - 1);
         if let Some((codec, decoded)) = &mut self.decoder {
+            if add_quantised(lanes, codec, (row, soon), sums, &add) {
+                return;
+            }
             codec.decode(row, decoded);
             row = decoded;
         }
@@ -153,8 +158,6 @@ impl<L: Lanes> Group<'_, L> {
                 add_block(sums, lanes.widen(stored), &add);
             }
         }
-        prefetch(soon, stored_bytes.saturating_sub(LINE_BYTES));
-        prefetch(soon, stored_bytes - 1);
         for (bytes, sums) in rest.chunks(block_bytes).zip(last) {
             let mut stored = [L::Stored::zeroed(); BLOCK];
             if bytes.len() == block_bytes {
@@ -165,6 +168,29 @@ impl<L: Lanes> Group<'_, L> {
             add_block(sums, lanes.widen(stored), &add);
         }
     }
+}
+
+/// Decodes and adds in one loop. Returns false, having done nothing, if `row` has no blocks.
+#[inline(always)]
+fn add_quantised<L: Lanes>(
+    lanes: L,
+    codec: &Codec,
+    (row, soon): (&[u8], &[u8]),
+    sums: &mut [[L::Sum; BLOCK]],
+    add: impl Fn(L::Sum, L::Sum) -> L::Sum,
+) -> bool {
+    let Some(blocks) = codec.blocks(row) else { return false };
+    let (place, bytes) = blocks.kept();
+    let kept = lanes.widen([pod_read_unaligned(bytes); BLOCK])[0];
+    let sum = add(sums.as_flattened()[place], kept);
+    blocks.zip(
+        sums,
+        soon,
+        #[inline(always)]
+        |sums, values| add_block(sums, lanes.widen(lanes.narrow(values.map(Into::into))), &add),
+    );
+    sums.as_flattened_mut()[place] = sum;
+    true
 }
 
 #[inline(always)]

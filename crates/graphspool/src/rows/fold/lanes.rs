@@ -68,7 +68,7 @@ impl Lanes for Bfloats {
     /// The only NaN that it is given has no low bits to carry.
     #[inline(always)]
     fn narrow(self, block: [f32; BLOCK]) -> [bf16; BLOCK] {
-        let round = |bits: u32| (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+        let round = |bits: u32| bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) >> 16;
         block.map(|value| bf16::from_bits(round(value.to_bits()) as u16))
     }
 }

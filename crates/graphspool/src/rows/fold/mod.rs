@@ -125,6 +125,7 @@ mod tests {
     use super::*;
     use crate::base::random::Random;
     use crate::memory::thread_pool;
+    use crate::store::CodecEntry;
 
     const FLOATS: [Dtype; 4] = [Dtype::Float16, Dtype::Bfloat16, Dtype::Float32, Dtype::Float64];
 
@@ -190,6 +191,45 @@ mod tests {
                 let chunk = Chunk { out: &mut outs[2], sizes: &sizes, rows };
                 assert!(lanes::fold_portably(&fold, chunk).is_ok());
                 assert!(outs.iter().all(|out| *out == expected), "{dtype:?} {reduction:?} {width}");
+            }
+        }
+    }
+
+    #[test]
+    fn quantised_rows_fold_as_their_decoded_values() {
+        let mut random = Random::new(&[2]);
+        for (dtype, bits) in FLOATS.into_iter().flat_map(|dtype| [(dtype, 8), (dtype, 4)]) {
+            for width in [2, 7, 8, 9, 131, 256] {
+                let mut number = |_| bytes_of(CodecEntry::arithmetic(dtype), random.fraction());
+                let [offsets, scales] = [0; 2].map(|_| (0..width).flat_map(&mut number).collect());
+                let codec = Codec::new(CodecEntry { bits, offsets, scales }, dtype, &[width]);
+                let (stored_bytes, row_bytes) =
+                    (codec.stored_row_bytes(), codec.decoded_row_bytes());
+                let mut stored: Vec<u8> =
+                    (0..40 * stored_bytes).map(|_| random.bits() as u8).collect();
+                for (at, row) in stored.chunks_mut(stored_bytes).enumerate() {
+                    // A step near 1, whose sign marks the first row as not finite, and a kept place.
+                    let step = if at == 0 { 0xbf } else { 0x3f };
+                    row[1..4].copy_from_slice(&[step, random.below(width) as u8, 0]);
+                    let kept = bytes_of(dtype, 900.0 * random.fraction());
+                    row[CodecEntry::KEPT_VALUE_AT..][..kept.len()].copy_from_slice(&kept);
+                }
+                let mut table = vec![0; 40 * row_bytes];
+                codec.decode_rows(&stored, &mut table);
+                let sizes: Vec<u64> = (0..20).map(|_| 1 + random.below(9)).collect();
+                let slots: Vec<u64> = (0..sizes.iter().sum()).map(|_| random.below(40)).collect();
+                let (hot, cold) = stored.split_at(13 * stored_bytes);
+                let rows = Rows { hot, cold, slots: &slots };
+                for reduction in Reduction::ALL {
+                    let codec = Some(&codec);
+                    let fold = Fold { reduction, dtype, row_bytes, codec, label: "x" };
+                    let expected = plain(&fold, &sizes, &slots, &table);
+                    let mut outs = [1, 2].map(|byte| vec![byte; expected.len()]);
+                    fold.run(&mut outs[0], &sizes, rows, None).unwrap();
+                    let chunk = Chunk { out: &mut outs[1], sizes: &sizes, rows };
+                    assert!(lanes::fold_portably(&fold, chunk).is_ok());
+                    assert!(outs.iter().all(|out| *out == expected), "{dtype:?} {bits} {width}");
+                }
             }
         }
     }
