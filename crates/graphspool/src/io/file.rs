@@ -185,7 +185,9 @@ impl OutputFile {
     pub fn cache(&self, bytes: u64) {
         let Some(pages) = &self.pages else { return };
         let starts = (0..bytes).step_by(HugePages::BYTES as usize);
-        starts.take_while(|_| self.handles.io.monitor.check().is_ok()).for_each(|start| pages.cache(start..start + 1));
+        starts
+            .take_while(|_| self.handles.io.monitor.check().is_ok())
+            .for_each(|start| pages.cache(start..start + 1));
     }
 
     /// Opens or creates the file, keeping what an interrupted run wrote.

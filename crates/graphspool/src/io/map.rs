@@ -34,7 +34,11 @@ impl HugePages {
             let _ = self.0.advise_range(Advice::PopulateRead, start, Self::BYTES as usize);
             // SAFETY: the mapping is shared and read-only, so its contents do not change.
             let _ = unsafe {
-                self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, start, Self::BYTES as usize)
+                self.0.unchecked_advise_range(
+                    UncheckedAdvice::DontNeed,
+                    start,
+                    Self::BYTES as usize,
+                )
             };
         }
     }

@@ -12,6 +12,7 @@ const CHUNK_BYTES: usize = 1 << 20;
 /// An output this large will not stay in the cache, so it may as well bypass it.
 const STREAM_FROM_BYTES: usize = 16 << 20;
 const LINE_BYTES: usize = 64;
+const PAGES_AT_ONCE: usize = 32;
 /// A chunk that waits for the disk this often shows that much of the table has been evicted.
 const EVICTED_FAULTS: u64 = 8;
 
@@ -122,6 +123,19 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// To be called with each `at` in turn. Finding a row's page takes longer than reading the row,
+    /// and a processor finds several at once only if it is asked for them together.
+    #[inline(always)]
+    pub(super) fn prefetch_ends(&self, at: usize, width: usize) {
+        if at.is_multiple_of(PAGES_AT_ONCE) {
+            for &slot in self.slots.iter().skip(at).take(PAGES_AT_ONCE) {
+                let row = self.get(slot, width);
+                prefetch(row, 0);
+                prefetch(row, width - 1);
+            }
+        }
+    }
+
     /// At random, each evicted page may be read back for every row in it. In order it is once.
     fn copy_in_order(&self, chunks: Vec<Chunk>, width: usize) {
         let rows = chunks.into_iter().flat_map(|(out, slots)| out.chunks_mut(width).zip(slots));
@@ -170,6 +184,7 @@ mod streaming {
         for (at, out) in out.chunks_exact_mut(width).enumerate() {
             let row = rows.get(rows.slots[at], width);
             let soon = rows.slots.get(at + ahead).map_or(row, |&slot| rows.get(slot, width));
+            rows.prefetch_ends(at + ahead, width);
             let head = out.as_ptr().align_offset(LINE_BYTES).min(width);
             let (lines, tail) = out[head..].as_chunks_mut::<LINE_BYTES>();
             let (sources, last) = row[head..].as_chunks::<LINE_BYTES>();

@@ -139,8 +139,8 @@ impl<L: Lanes> Group<'_, L> {
         let Self { lanes, rows, stored_bytes, ahead, prefetch_step, .. } = *self;
         let mut row = rows.get(rows.slots[member], stored_bytes);
         let soon = rows.slots.get(member + ahead).map_or(row, |&slot| rows.get(slot, stored_bytes));
+        rows.prefetch_ends(member + ahead, stored_bytes);
         prefetch(soon, stored_bytes.saturating_sub(LINE_BYTES));
-        prefetch(soon, stored_bytes - 1);
         if let Some((codec, decoded)) = &mut self.decoder {
             if add_quantised(lanes, codec, (row, soon), sums, &add) {
                 return;
@@ -211,18 +211,30 @@ fn finish<L: Lanes>(
 ) -> bool {
     let block_bytes = size_of::<[L::Stored; BLOCK]>();
     let mut largest = [L::Sum::zeroed(); BLOCK];
-    for (sums, out) in sums.iter_mut().zip(out.chunks_mut(block_bytes)) {
-        // Processors differ in the sign and payload of the NaNs that they make.
-        let result = |sum: L::Sum, _| if sum.is_nan() { L::Sum::NAN } else { sum / divisor };
-        add_block(sums, *sums, result);
-        let stored = lanes.narrow(*sums);
-        if out.len() == block_bytes {
-            out.copy_from_slice(bytes_of(&stored));
-        } else {
-            out.copy_from_slice(&bytes_of(&stored)[..out.len()]);
-        }
-        *sums = lanes.widen(stored);
-        add_block(&mut largest, *sums, |most, sum| if sum.abs() > most { sum.abs() } else { most });
+    let (whole, last) = sums.split_at_mut(out.len() / block_bytes);
+    let (blocks, rest) = out.split_at_mut(whole.len() * block_bytes);
+    for (sums, out) in whole.iter_mut().zip(blocks.chunks_exact_mut(block_bytes)) {
+        out.copy_from_slice(bytes_of(&finish_block(lanes, sums, divisor, &mut largest)));
+    }
+    if let [sums] = last {
+        let stored = finish_block(lanes, sums, divisor, &mut largest);
+        rest.copy_from_slice(&bytes_of(&stored)[..rest.len()]);
     }
     largest.contains(&Sum::INFINITY)
+}
+
+#[inline(always)]
+fn finish_block<L: Lanes>(
+    lanes: L,
+    sums: &mut [L::Sum; BLOCK],
+    divisor: L::Sum,
+    largest: &mut [L::Sum; BLOCK],
+) -> [L::Stored; BLOCK] {
+    // Processors differ in the sign and payload of the NaNs that they make.
+    let result = |sum: L::Sum, _| if sum.is_nan() { L::Sum::NAN } else { sum / divisor };
+    add_block(sums, *sums, result);
+    let stored = lanes.narrow(*sums);
+    *sums = lanes.widen(stored);
+    add_block(largest, *sums, |most, sum| if sum.abs() > most { sum.abs() } else { most });
+    stored
 }
