@@ -121,6 +121,7 @@ def test_check_fold_tells_right_models_from_wrong_ones(data, dtype):
     for wrong in [
         nn.GAT(8, 8, 2),
         nn.GCN(8, 8, 2),
+        nn.Sequential("x, e", [(nn.SAGEConv(8, 8), "x, e -> x"), (nn.GCNConv(8, 8), "x, e -> x")]),
         nn.GraphSAGE(8, 8, 2, aggr="max"),
         nn.GraphSAGE(8, 8, 2, project=True),
         nn.GraphSAGE(8, 8, 2, norm="batch"),

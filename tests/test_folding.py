@@ -128,6 +128,17 @@ def test_bytes_do_not_depend_on_plan_budget_or_threads(wide, wide_batches, plan,
             assert loader.stats()["packed_batches"]
 
 
+def test_a_folded_sweep_reads_no_more_than_a_plain_one(wide, tmp_path):
+    graph = graphspool.open(wide, least_budget(wide, **WIDE), tmp_path, hot_fraction=0)
+    read = []
+    for fold in (None, "mean"):
+        loader = Loader(graph, **WIDE, fold=fold, plan="sweep", epochs=1)
+        epochs_of(loader, 1)
+        read.append(loader.stats()["bytes_read"])
+        del loader
+    assert read[1] < 1.2 * read[0]
+
+
 def test_calls_shards_and_pickles(wide, wide_batches):
     graph = graphspool.open(wide, hot_fraction=0.1)
     plain, ours = Loader(graph, **WIDE), Loader(graph, **WIDE, fold="mean")

@@ -110,11 +110,33 @@ def test_each_place_keeps_its_own_precision(tmp_path, dtype, bits):
 def test_outliers_come_back_and_spare_other_values(tmp_path, bits):
     x = normal(ROWS, 40).astype(np.float32)
     x[::20, 7], x[1, 3], x[2, :3] = -999, np.finfo(np.float32).max, [1e6, -5e5, 2e5]
-    found, error = quantised(tmp_path, x, bits)
+    with pytest.warns(UserWarning, match="1 rows with several outliers"):
+        found, error = quantised(tmp_path, x, bits)
     assert (found[::20, 7] == -999).all() and found[1, 3] == x[1, 3]
     np.testing.assert_allclose(found[2, :3], x[2, :3], atol=5e5 / 2 ** (bits - 1))
     assert abs(np.delete(found - x, 2, 0)).max() < 3 * ERRORS[bits]
     assert error["coarse_rows"] == 1
+
+
+def test_places_with_long_tails_spare_the_others(tmp_path):
+    values = normal(4000, 104)
+    odds = np.exp(8 * values[:, 64:])
+    x = np.hstack([values[:, :64], odds / odds.sum(1, keepdims=True)]).astype(np.float32)
+    found, error = quantised(tmp_path, x)
+    assert (np.sqrt(((found - x) ** 2).mean(0)) < 0.015 * x.std(0)).all()
+    assert error["coarse_rows"] == 0
+
+
+def test_a_column_is_not_replaced_by_a_far_worse_one(tmp_path):
+    x = normal(ROWS, 40).astype(np.float32)
+    x[::20, 7:9] = -9999
+    store = store_of(tmp_path, x)
+    files = sorted(store.iterdir())
+    with pytest.raises(graphspool.Error, match=r"30 rows .* NaN\. It was not replaced"):
+        graphspool.derive(store, "quantize", "x", name="x", overwrite=True)
+    assert np.array_equal(read(store, "x"), x) and sorted(store.iterdir()) == files
+    with pytest.warns(UserWarning, match="30 rows"):
+        graphspool.derive(store, "quantize", "x")
 
 
 @pytest.mark.parametrize("bits", [8, 4])

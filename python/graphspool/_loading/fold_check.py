@@ -14,10 +14,10 @@ _ON_CPU, _ON_DEVICE = 1e-4, 2e-3
 
 _CAUSES = (
     "Folding is right only if the model's first layer does nothing with a node's neighbours but "
-    "take their {reduction}. It is wrong for attention, degree norms and edge weights; for "
-    "dropout, an encoder or project=True before that {reduction}; for a norm over all of a "
-    "batch's nodes; and for more layers than hops. A mean across relations needs num_folded as "
-    "its weights."
+    "take their {reduction}. It is wrong for attention and edge weights there; for degree norms, "
+    "as in GCNConv, in any layer; for dropout, an encoder or project=True before that "
+    "{reduction}; for a norm over all of a batch's nodes; and for more layers than hops. A mean "
+    "across relations needs num_folded as its weights."
 )
 
 

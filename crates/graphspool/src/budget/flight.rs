@@ -57,8 +57,9 @@ impl Allowance {
         let most_samplers = threads.min(MAX_SAMPLERS);
         let lead = 1 + fit(share.min(MAX_SWEEP_BYTES) / 2, sizes.cold + sizes.structure, 2);
         let for_reading = if reads { share } else { 0 };
-        // More would cost more in the rows that it displaces than reading ahead gains.
-        let stages = sizes.staged_bytes(lead) <= 3 * share;
+        // More would cost more in the rows that it displaces than reading ahead gains. But
+        // a fold without it reads each pack many times.
+        let stages = sizes.slice > 0 || sizes.staged_bytes(lead) <= 3 * share;
         let (lead, staged_bytes) = if stages { (lead, sizes.staged_bytes(lead)) } else { (0, 0) };
         Self {
             samplers: 1 + fit(2 * share, sizes.workspace + sizes.structure, most_samplers - 1),

@@ -19,7 +19,6 @@ pub use writer::{Order, least_working_bytes, write};
 
 use crate::Result;
 use crate::budget::Tier;
-use crate::rows::Field;
 use crate::sample::{Array, Folds, Lookup};
 use crate::store::{ArrayEntry, Format};
 
@@ -84,9 +83,9 @@ impl Largest {
         let (record_bytes, folds) =
             (arrays.iter().map(|array| array.data.len() as u64).sum(), Folds::find(arrays));
         let mut size = Self { record_bytes, ..Self::default() };
-        for Lookup { key, table, rows, .. } in packed {
-            let rows = Array::ids(arrays, rows).len();
-            let field = Field::new(table, rows, folds.stand_ins(arrays, key))?;
+        for lookup in packed {
+            let (rows, field) =
+                (Array::ids(arrays, &lookup.rows).len(), folds.field(arrays, lookup)?);
             size.record_bytes += 16 * rows as u64;
             size.rows_bytes += field.bytes() as u64;
             size.slice_bytes += field.slice_bytes() as u64;

@@ -24,12 +24,12 @@ pub struct Errors {
 /// `docs/importing.md` says what each figure means.
 #[derive(Default, Serialize)]
 pub struct ErrorReport {
-    relative: f64,
+    pub relative: f64,
     worst_relative: f64,
     worst_place: usize,
     rms: f64,
     max: f64,
-    coarse_rows: u64,
+    pub coarse_rows: u64,
 }
 
 impl Errors {

@@ -52,9 +52,29 @@ impl Job<'_> {
         let stored_bytes = codec.stored_row_bytes() as u64;
         let mut out = ArrayWriter::for_rows(self.io, file, Dtype::Uint8, stored_bytes)?;
         let report = self.encode_all(source, &codec, &mut out)?;
+        self.check_error(&report, bits)?;
         let stored = out.finish(vec![source.rows(), stored_bytes])?;
         let (dtype, codec) = (codec.dtype(), Some(codec.entry().clone().into()));
         Ok((ArrayEntry { dtype, shape, codec, ..stored }, report))
+    }
+
+    /// Warns of an error far above the usual, and refuses it where the source would be lost.
+    fn check_error(&self, report: &ErrorReport, bits: u8) -> Result<()> {
+        let is_large = report.relative > if bits == 8 { 0.05 } else { 0.35 };
+        let (path, name) = (self.store.path.display(), &self.request.column);
+        let cause = format!(
+            "{path}: in {bits} bits {name:?} has an error of {:.1}% of a standard deviation, and \
+             {} rows with several outliers are coarse. If those stand for missing values, make \
+             them NaN",
+            100.0 * report.relative,
+            report.coarse_rows
+        );
+        if is_large && self.request.name == *name {
+            fail!(Input, "{cause}. It was not replaced: to have it anyway, give it another name.");
+        } else if is_large || report.coarse_rows > 0 {
+            self.io.monitor.warn(format!("{cause}."));
+        }
+        Ok(())
     }
 
     fn encode_all(

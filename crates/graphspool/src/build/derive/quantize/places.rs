@@ -16,27 +16,36 @@ use crate::store::{CodecEntry, Dtype};
 const SAMPLE_BYTES: usize = 12 << 20;
 const SAMPLE_ROWS: usize = 1 << 14;
 
+/// A long tail would make every row that reaches into it coarse.
+const TAIL: f64 = 4.0;
+
 struct Place {
     /// A value that occurs, so that constants and the zeros of a sparse place come back exactly.
     median: f64,
-    /// Nine in ten of the values that differ from the median lie within this of it.
+    /// Nine in ten of the values that differ from the median lie within this of it, and nearly all
+    /// within `TAIL` times this.
     spread: Option<f64>,
     is_sparse: bool,
 }
 
 /// Of `values`, which are reordered.
-fn quantile(values: &mut [f64], tenths: usize) -> Option<f64> {
-    let at = values.len().checked_sub(1)? * tenths / 10;
+fn quantile(values: &mut [f64], thousandths: usize) -> Option<f64> {
+    let at = values.len().checked_sub(1)? * thousandths / 1000;
     Some(*values.select_nth_unstable_by(at, f64::total_cmp).1)
 }
 
 impl Place {
     fn of(mut values: Vec<f64>) -> Self {
         values.retain(|value| value.is_finite());
-        let (count, median) = (values.len(), quantile(&mut values, 5).unwrap_or(0.0));
+        let (count, median) = (values.len(), quantile(&mut values, 500).unwrap_or(0.0));
         values.retain(|&value| value != median);
         values.iter_mut().for_each(|value| *value = (*value - median).abs().min(f64::MAX));
-        Self { median, spread: quantile(&mut values, 9), is_sparse: 2 * values.len() < count }
+        let (most, is_sparse) = (quantile(&mut values, 900), 2 * values.len() < count);
+        // A mark for missing values, however common, is no tail.
+        values.sort_unstable_by(f64::total_cmp);
+        values.dedup();
+        let spread = most.zip(quantile(&mut values, 999)).map(|(most, all)| most.max(all / TAIL));
+        Self { median, spread, is_sparse }
     }
 }
 
@@ -46,7 +55,7 @@ fn unseen_spread(places: &[Place]) -> f64 {
     let mut sparse: Vec<f64> =
         places.iter().filter(|of| of.is_sparse).filter_map(|of| of.spread).collect();
     let finest = places.iter().filter_map(|of| of.spread).reduce(f64::min);
-    quantile(&mut sparse, 5).or(finest).unwrap_or(1.0)
+    quantile(&mut sparse, 500).or(finest).unwrap_or(1.0)
 }
 
 impl Job<'_> {
