@@ -75,13 +75,15 @@ def typed_columns():
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum", "max"])
-def test_every_type_in_a_store_and_in_memory(typed_columns, reduction, tmp_path, monkeypatch):
+def test_every_type_in_memory_a_store_and_a_spool(typed_columns, reduction, tmp_path, monkeypatch):
     monkeypatch.setattr("graphspool._loading.folding._STEP_BYTES", 2000)
     graphspool.import_graph(typed_columns, tmp_path / "graph.gs")
     options = {"nodes": np.arange(20), "seed": 1}
     for graph in (typed_columns, tmp_path / "graph.gs"):
         ours = epochs_of(Loader(graph, [3, 9], fold=reduction, **options), 1)
         assert ours == expected(Loader(graph, [3, 9], **options), reduction)
+    Loader(typed_columns, [3, 9], fold=reduction, **options).spool(tmp_path / "spool")
+    assert epochs_of(graphspool.Spool(tmp_path / "spool"), 1) == ours
 
 
 @pytest.fixture(scope="module")
@@ -175,6 +177,7 @@ def test_a_spool_replays_folded_batches(wide, wide_batches, topology_only, tmp_p
         assert epochs_of(graphspool.Spool(path, memory), 1) == wide_batches
     sent = graphspool.Spool(path, device="cpu", device_memory="1MiB")
     assert list(map(as_numpy, sent)) == wide_batches
+    assert sent.stats()["device_rows"] > 100
 
 
 def test_a_spool_of_typed_links(shop, tmp_path):

@@ -18,6 +18,8 @@ use crate::rows::{HotSet, Ranking, Space, Table, TableId};
 /// More hot rows mean fewer staged ones, which leaves room for more hot rows. This many rounds of
 /// that come close enough.
 const ROUNDS: usize = 3;
+/// What a cold row takes in the lists of the batches in flight and of a window, and in sorting them.
+const LISTED_BYTES: u64 = 56;
 /// About how many edges are drawn from a list, at the usual fan-outs.
 const EDGES_PER_LIST: u64 = 12;
 
@@ -303,6 +305,7 @@ impl Targets {
         let (spare, jobs) =
             (engine.memory_bytes.saturating_sub(least), std::mem::take(&mut needs.tenants));
         let mut sizes: Vec<Sizes> = claims.iter().map(|claim| claim.sizes).collect();
+        let fixed_bytes = needs.fixed_bytes;
         for round in 1.. {
             let wanted = claims
                 .iter()
@@ -326,6 +329,12 @@ impl Targets {
                 cold: of.demand.cold_bytes(hot).min(of.sizes.fetched_bytes()),
                 ..of.sizes
             };
+            let misses = |of: &Claim| {
+                of.ranks
+                    * of.demand.columns.iter().map(|of| of.misses(&hot(&of.table))).sum::<u64>()
+            };
+            let listed_bytes = LISTED_BYTES * claims.iter().map(misses).sum::<u64>();
+            needs.fixed_bytes = fixed_bytes + listed_bytes.min(spare / 4);
             let next = (round < ROUNDS).then(|| claims.iter().map(cold).collect::<Vec<_>>());
             match next.filter(|next| *next != sizes) {
                 Some(next) => sizes = next,

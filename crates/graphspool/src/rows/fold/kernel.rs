@@ -15,6 +15,11 @@ pub const BLOCK: usize = 8;
 const LINE_BYTES: usize = 64;
 /// How far ahead of the row being added the next are fetched.
 const AHEAD_BYTES: usize = 4096;
+/// Memory answers sooner when it is asked for several rows side by side.
+const ROWS_AT_ONCE: usize = 8;
+
+/// A row, and one that is to be fetched while it is added.
+type Pair<'a> = (&'a [u8], &'a [u8]);
 
 /// A type that sums are taken in.
 pub trait Sum: Pod + From<f32> + PartialOrd + Add<Output = Self> + Div<Output = Self> {
@@ -71,7 +76,7 @@ pub(super) fn fold<L: Lanes>(lanes: L, fold: &Fold, chunk: Chunk) -> Result<(), 
         rows,
         stored_bytes,
         decoder: fold.codec.map(|codec| (codec, vec![0; fold.row_bytes])),
-        ahead: (AHEAD_BYTES / stored_bytes).clamp(1, 32),
+        ahead: (AHEAD_BYTES / stored_bytes).clamp(ROWS_AT_ONCE, 32),
         prefetch_step: (LINE_BYTES * stored_bytes).div_ceil(fold.row_bytes),
         members: 0..0,
     };
@@ -115,7 +120,7 @@ struct Group<'a, L> {
     members: std::ops::Range<usize>,
 }
 
-impl<L: Lanes> Group<'_, L> {
+impl<'a, L: Lanes> Group<'a, L> {
     #[inline(always)]
     fn reduce(
         &mut self,
@@ -123,50 +128,95 @@ impl<L: Lanes> Group<'_, L> {
         start: impl Fn(L::Sum) -> L::Sum,
         add: impl Fn(L::Sum, L::Sum) -> L::Sum,
     ) {
-        self.add_row(sums, self.members.start, |_, value| start(value));
-        for member in self.members.start + 1..self.members.end {
-            self.add_row(sums, member, &add);
+        let (lanes, members) = (self.lanes, self.members.clone());
+        let step = if self.decoder.is_some() { 1 } else { ROWS_AT_ONCE };
+        for first in members.clone().step_by(step) {
+            let mut pairs: [Pair; ROWS_AT_ONCE] = Default::default();
+            let pairs = &mut pairs[..step.min(members.end - first)];
+            for (pair, member) in pairs.iter_mut().zip(first..) {
+                *pair = self.pair(member);
+            }
+            let is_first = first == members.start;
+            if let Some((codec, decoded)) = &mut self.decoder {
+                let is_added = match is_first {
+                    true => add_quantised(lanes, codec, pairs[0], sums, |_, value| start(value)),
+                    false => add_quantised(lanes, codec, pairs[0], sums, &add),
+                };
+                if is_added {
+                    continue;
+                }
+                codec.decode(pairs[0].0, decoded);
+                pairs[0].0 = decoded;
+            }
+            add_rows(lanes, pairs, sums, is_first.then_some(&start), &add, self.prefetch_step);
         }
     }
 
     #[inline(always)]
-    fn add_row(
-        &mut self,
-        sums: &mut [[L::Sum; BLOCK]],
-        member: usize,
-        add: impl Fn(L::Sum, L::Sum) -> L::Sum,
-    ) {
-        let Self { lanes, rows, stored_bytes, ahead, prefetch_step, .. } = *self;
-        let mut row = rows.get(rows.slots[member], stored_bytes);
-        let soon = rows.slots.get(member + ahead).map_or(row, |&slot| rows.get(slot, stored_bytes));
+    fn pair(&self, member: usize) -> Pair<'a> {
+        let Self { rows, stored_bytes, ahead, .. } = *self;
         rows.prefetch_ends(member + ahead, stored_bytes);
-        prefetch(soon, stored_bytes.saturating_sub(LINE_BYTES));
-        if let Some((codec, decoded)) = &mut self.decoder {
-            if add_quantised(lanes, codec, (row, soon), sums, &add) {
-                return;
-            }
-            codec.decode(row, decoded);
-            row = decoded;
-        }
-        let block_bytes = size_of::<[L::Stored; BLOCK]>();
-        let ((lines, rest), each) = (row.as_chunks::<LINE_BYTES>(), LINE_BYTES / block_bytes);
-        let (whole, last) = sums.split_at_mut(lines.len() * each);
-        for (at, (line, sums)) in lines.iter().zip(whole.chunks_exact_mut(each)).enumerate() {
+        let row = rows.get(rows.slots[member], stored_bytes);
+        (row, rows.slots.get(member + ahead).map_or(row, |&slot| rows.get(slot, stored_bytes)))
+    }
+}
+
+/// Adds the rows in their order, a line of each at a time. With `start`, the first begins the sums.
+#[inline(always)]
+fn add_rows<L: Lanes>(
+    lanes: L,
+    pairs: &[Pair],
+    sums: &mut [[L::Sum; BLOCK]],
+    start: Option<impl Fn(L::Sum) -> L::Sum>,
+    add: impl Fn(L::Sum, L::Sum) -> L::Sum,
+    prefetch_step: usize,
+) {
+    let block_bytes = size_of::<[L::Stored; BLOCK]>();
+    let (lines, each) = (pairs[0].0.len() / LINE_BYTES, LINE_BYTES / block_bytes);
+    let (whole, last) = sums.split_at_mut(lines * each);
+    let (first, rest) = pairs.split_at(usize::from(start.is_some()));
+    for (at, sums) in whole.chunks_exact_mut(each).enumerate() {
+        // No type has more blocks in a line. These stay in registers.
+        let mut own = [[L::Sum::zeroed(); BLOCK]; 4];
+        let own = &mut own[..each];
+        own.copy_from_slice(sums);
+        if let (Some(start), [(row, soon)]) = (&start, first) {
             prefetch(soon, at * prefetch_step);
-            for (block, sums) in sums.iter_mut().enumerate() {
-                let stored = pod_read_unaligned(&line[block * block_bytes..][..block_bytes]);
-                add_block(sums, lanes.widen(stored), &add);
-            }
+            add_line(lanes, &row.as_chunks().0[at], own, |_, value| start(value));
         }
-        for (bytes, sums) in rest.chunks(block_bytes).zip(last) {
+        for (row, soon) in rest {
+            prefetch(soon, at * prefetch_step);
+            add_line(lanes, &row.as_chunks().0[at], own, &add);
+        }
+        sums.copy_from_slice(own);
+    }
+    for (at, (row, _)) in pairs.iter().enumerate() {
+        for (bytes, sums) in row[lines * LINE_BYTES..].chunks(block_bytes).zip(&mut *last) {
             let mut stored = [L::Stored::zeroed(); BLOCK];
             if bytes.len() == block_bytes {
                 stored = pod_read_unaligned(bytes);
             } else {
                 bytes_of_mut(&mut stored)[..bytes.len()].copy_from_slice(bytes);
             }
-            add_block(sums, lanes.widen(stored), &add);
+            match start.as_ref().filter(|_| at == 0) {
+                Some(start) => add_block(sums, lanes.widen(stored), |_, value| start(value)),
+                None => add_block(sums, lanes.widen(stored), &add),
+            }
         }
+    }
+}
+
+#[inline(always)]
+fn add_line<L: Lanes>(
+    lanes: L,
+    line: &[u8; LINE_BYTES],
+    sums: &mut [[L::Sum; BLOCK]],
+    add: impl Fn(L::Sum, L::Sum) -> L::Sum,
+) {
+    let block_bytes = size_of::<[L::Stored; BLOCK]>();
+    for (block, sums) in sums.iter_mut().enumerate() {
+        let stored = pod_read_unaligned(&line[block * block_bytes..][..block_bytes]);
+        add_block(sums, lanes.widen(stored), &add);
     }
 }
 
@@ -175,7 +225,7 @@ impl<L: Lanes> Group<'_, L> {
 fn add_quantised<L: Lanes>(
     lanes: L,
     codec: &Codec,
-    (row, soon): (&[u8], &[u8]),
+    (row, soon): Pair,
     sums: &mut [[L::Sum; BLOCK]],
     add: impl Fn(L::Sum, L::Sum) -> L::Sum,
 ) -> bool {
