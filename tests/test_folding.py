@@ -175,6 +175,8 @@ def test_a_spool_replays_folded_batches(wide, wide_batches, topology_only, tmp_p
     least = least_of(lambda: graphspool.Spool(path, "1MiB"))
     for memory in (least, "1GiB"):
         assert epochs_of(graphspool.Spool(path, memory), 1) == wide_batches
+    # Only a spool that was written with room for hot rows has any for the device.
+    Loader(wide, **WIDE, fold="mean").spool(path := tmp_path / "hot", topology_only=topology_only)
     sent = graphspool.Spool(path, device="cpu", device_memory="1MiB")
     assert list(map(as_numpy, sent)) == wide_batches
     assert sent.stats()["device_rows"] > 100
