@@ -161,7 +161,7 @@ def test_commands(tmp_path):
     made = {f"n/{name}": array for name, array in made.items()}
     path = store(tmp_path, made | {f"n___to___n/{name}": of for name, of in edges.items()})
     assert result("derive", path, "mean", "x", "--held-out", "test")["held_out"] == ["test"]
-    result("train", path, "--epochs", 1, "--hidden", 8, "--out", tmp_path / "run")
+    result("train", path, "--epochs", 1, "--hidden", 8, "--no-fold", "--out", tmp_path / "run")
 
     def predict(*options):
         out, run = tmp_path / "scores.npy", ("--run", tmp_path / "run", "--output", "scores")

@@ -72,7 +72,8 @@ def test_all_outputs_and_formats_agree(predict):
 )
 def test_exact_embeddings_equal_those_from_all_neighbours(tmp_path, model, files):
     path = store(tmp_path, files)
-    result("train", path, *QUICK, "--epochs", 1, "--model", model)
+    # Folding would round the means of float16 features.
+    result("train", path, *QUICK, "--epochs", 1, "--model", model, "--no-fold")
     result("predict", path, "sampled.npy", "--output", "embeddings")
     result("predict", path, "new/exact.npy", "--output", "embeddings", "--exact")
     exact = np.load("new/exact.npy")
