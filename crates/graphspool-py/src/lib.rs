@@ -8,9 +8,11 @@ mod hiding;
 mod ids;
 mod importing;
 mod loader;
+mod propagating;
 mod storage;
 mod table;
 mod waiting;
+mod writing;
 
 use pyo3::prelude::*;
 
@@ -29,6 +31,9 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(deriving::upgrade, module)?)?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<loader::Epoch>()?;
+    module.add_class::<propagating::Adjacency>()?;
+    module.add_class::<propagating::Product>()?;
+    module.add_class::<writing::Writer>()?;
     module.add_class::<storage::Copier>()?;
     module.add_function(wrap_pyfunction!(storage::checksum, module)?)?;
     module.add_class::<table::Table>()

@@ -69,7 +69,7 @@ impl Table {
     }
 }
 
-fn dtype_named(name: &str) -> PyResult<Dtype> {
+pub fn dtype_named(name: &str) -> PyResult<Dtype> {
     from_json(&format!("{name:?}"))
 }
 

@@ -21,6 +21,8 @@ pub mod rows;
 
 pub mod topology;
 
+pub mod propagate;
+
 pub mod build;
 
 pub mod sample;

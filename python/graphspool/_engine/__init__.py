@@ -4,7 +4,7 @@ from .layouts import Layout, NeededStore, SeedLayout, Space, SpoolSummary, Store
 from .manifests import ArrayEntry, Manifest, NodeEntry, OwnerEntry, RelationEntry, damaged, is_spool
 from .per_process import PerProcess
 from .settings import Settings
-from .tenancy import chunks, working_memory
+from .tenancy import chunks, lasting_memory, working_memory
 
 __all__ = [
     "ArrayEntry",
@@ -23,5 +23,6 @@ __all__ = [
     "chunks",
     "damaged",
     "is_spool",
+    "lasting_memory",
     "working_memory",
 ]

@@ -7,6 +7,8 @@ from .. import _core
 
 #: Work this small is not worth a change to what other tenants hold.
 _LEAST_BYTES = 256 << 10
+#: With less, chunks are so small that handling them takes most of the time.
+_LEAST_LASTING_BYTES = 4 << 20
 #: Larger chunks are no faster.
 _MOST_CHUNK_ROWS = 1 << 20
 
@@ -16,6 +18,14 @@ def working_memory(engine: _core.Engine, least_bytes: int, useful_bytes: int) ->
     """How many bytes the block may use. Other tenants get them back at its end."""
     with closing(engine.tenant(least_bytes, useful_bytes)) as tenant:
         yield tenant.bytes
+
+
+@contextmanager
+def lasting_memory(engine: _core.Engine, useful_bytes: int) -> Iterator[int]:
+    """The same for a pass over the whole graph, which lasts long and takes all that it can use."""
+    least_bytes = min(_LEAST_LASTING_BYTES, engine.memory_bytes // 8, useful_bytes)
+    with working_memory(engine, least_bytes, useful_bytes) as size:
+        yield size
 
 
 def chunks(engine: _core.Engine, count: int, row_bytes: int) -> Iterator[slice]:

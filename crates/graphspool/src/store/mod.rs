@@ -6,6 +6,7 @@ pub(crate) mod consistency;
 pub mod document;
 mod dtype;
 mod manifest;
+pub mod numbers;
 mod units;
 
 use std::collections::HashSet;

@@ -185,23 +185,22 @@ pub fn engine(disk: Arc<dyn Disk>, scratch: &Path, paged: bool) -> Arc<Engine> {
 
 /// Sets the column `name` to the sum of each node's neighbours' rows.
 pub fn derive(disk: Arc<dyn Disk>, store: &Path, name: &str) -> Result<()> {
-    derive_within(disk, store, name, (32 << 20, false))
+    derive_within(disk, store, name, (Value::Null, false))
 }
 
-/// With `reread` it follows the edges as they are stored, and writes no temporary files.
+/// In this shape. With `incoming` it follows the edges as they are stored.
 pub fn derive_within(
     disk: Arc<dyn Disk>,
     store: &Path,
     name: &str,
-    (memory_bytes, reread): (u64, bool),
+    (shape, incoming): (Value, bool),
 ) -> Result<()> {
     let request = json!({
         "store_id": Store::open(store)?.manifest.id, "owner": {"nodes": 0},
         "column": "x", "name": name, "dtype": "float32", "overwrite": true,
-        "operation": {"neighbours": {"relation": 0, "incoming": reread, "mean": false}},
+        "operation": {"neighbours": {"relation": 0, "incoming": incoming, "norm": "sum"}},
         "record": {"operation": "sum", "column": "x"}, "record_key": "",
-        "memory_bytes": memory_bytes, "threads": 1,
-        "reread": reread,
+        "memory_bytes": 32 << 20, "threads": 1, "shape": shape,
     });
     build::derive(&Io::new(disk), store, &typed(request)).map(drop)
 }

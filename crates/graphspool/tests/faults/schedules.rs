@@ -176,16 +176,23 @@ fn a_large_file_is_whole_or_its_writing_fails() {
 }
 
 #[test]
-fn slabs_give_the_bytes_of_one_pass_or_an_error() {
+fn slices_and_tiles_give_the_bytes_of_one_pass_or_an_error() {
     let (root, shape) =
         (tempfile::tempdir().unwrap(), Shape { nodes: 9001, edges: 20_000, width: 301 });
     let store = root.path().join("store");
     shape.import(FaultyDisk::healthy(), &store).unwrap();
-    for reread in [false, true] {
-        jobs::derive_within(FaultyDisk::healthy(), &store, "sum", (1 << 30, reread)).unwrap();
+    let shaped = |width: usize, rows: Option<u64>, copies: bool| serde_json::json!({"slice_width": width, "block_rows": rows, "copies": copies});
+    for (shape, incoming) in [
+        (shaped(77, None, true), false),
+        (shaped(77, None, false), true),
+        (shaped(160, Some(4000), true), true),
+    ] {
+        let whole = (shaped(301, None, false), incoming);
+        jobs::derive_within(FaultyDisk::healthy(), &store, "sum", whole).unwrap();
         let expected = contents(&store).unwrap();
         let on = |faults| FaultyDisk::new(Backend::Auto, faults, 0);
-        let derive = |faults| jobs::derive_within(on(faults), &store, "sum", (32 << 20, reread));
+        let derive =
+            |faults| jobs::derive_within(on(faults), &store, "sum", (shape.clone(), incoming));
         derive(Faults { short: 0.2, again: 0.1, ..Faults::default() }).unwrap();
         assert!(contents(&store).unwrap() == expected);
         let error = derive(Faults { flipped: 0.5, ..Faults::default() }).unwrap_err();

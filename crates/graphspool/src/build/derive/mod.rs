@@ -2,23 +2,23 @@
 //! manifest publishes it.
 
 mod neighbours;
-mod numbers;
 mod quantize;
 mod scale;
-mod tiles;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use self::neighbours::Neighbours;
 use crate::Result;
 use crate::base::error::{fail, show_bytes};
 use crate::io::folder::{self, Volume};
 use crate::io::{Io, Reader};
+use crate::propagate::Shape;
 use crate::rows::{Table, whole_rows};
-use crate::store::{ArrayEntry, ArrayWriter, Arrays, Dtype, Manifest, Store, unique_id};
-use crate::topology::Match;
+use crate::store::{ArrayEntry, ArrayWriter, Arrays, Dtype, Manifest, Store, numbers, unique_id};
 
 /// Readers, writers and batches of rows.
 const FIXED_BYTES: u64 = 28 << 20;
@@ -32,7 +32,7 @@ const PREFIX: &str = Store::ADDED;
 pub struct Request {
     store_id: String,
     owner: Owner,
-    /// Of the owner, or for `Neighbours` of the relation's other end.
+    /// Of the owner, or for a product of the relation's other end.
     column: String,
     name: String,
     dtype: Dtype,
@@ -43,8 +43,8 @@ pub struct Request {
     record_key: String,
     memory_bytes: u64,
     threads: usize,
-    /// For tests, in place of the disk's measure: whether each slab is cut from the source anew.
-    reread: Option<bool>,
+    /// For tests, in place of the planner's choice.
+    shape: Option<Shape>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -57,13 +57,11 @@ enum Owner {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Operation {
-    /// With `incoming` the owner is the relation's destination, and otherwise its source.
-    Neighbours {
-        relation: usize,
-        incoming: bool,
-        mean: bool,
-        #[serde(default)]
-        held_out: Vec<HeldOutSplit>,
+    Neighbours(Neighbours),
+    /// A column for each hop. `name` is the last.
+    Propagate {
+        neighbours: Neighbours,
+        names: Vec<String>,
     },
     /// The split is a list of rows, or a mask.
     Scale {
@@ -77,18 +75,12 @@ enum Operation {
     },
 }
 
-/// Rows of the relation `of`, as a list or a mask, and how their edges are recognised.
-#[derive(Deserialize)]
-struct HeldOutSplit {
-    split: ArrayEntry,
-    of: usize,
-    by: Match,
-}
-
 struct Job<'a> {
     io: &'a Io,
     store: &'a Store,
     request: &'a Request,
+    /// What the names of its files start with.
+    prefix: String,
     work: PathBuf,
     /// The budget, less what is fixed and an eighth for the interpreter and the allocator.
     spare_bytes: u64,
@@ -104,85 +96,72 @@ pub fn derive(io: &Io, path: &Path, request: &Request) -> Result<Value> {
     Store::change(io, path, |store| add_column(io, store, request))
 }
 
-fn arrays_of(manifest: &mut Manifest, owner: Owner) -> (&mut Arrays, u64) {
-    match owner {
-        Owner::Nodes(at) => {
-            let nodes = &mut manifest.nodes[at];
-            (&mut nodes.columns, nodes.count)
+impl Owner {
+    fn columns(self, manifest: &mut Manifest) -> &mut Arrays {
+        match self {
+            Self::Nodes(at) => &mut manifest.nodes[at].columns,
+            Self::Relation(at) => &mut manifest.relations[at].columns,
         }
-        Owner::Relation(at) => {
-            let relation = &mut manifest.relations[at];
-            (&mut relation.columns, relation.rows)
+    }
+
+    fn of(self, manifest: &Manifest) -> (&Arrays, u64) {
+        match self {
+            Self::Nodes(at) => (&manifest.nodes[at].columns, manifest.nodes[at].count),
+            Self::Relation(at) => (&manifest.relations[at].columns, manifest.relations[at].rows),
         }
     }
 }
 
 fn add_column(io: &Io, store: Store, request: &Request) -> Result<Value> {
-    let (path, name) = (&store.path, &request.name);
-    if store.manifest.id != request.store_id {
+    let (path, name, manifest) = (&store.path, &request.name, &store.manifest);
+    if manifest.id != request.store_id {
         fail!(Damaged, "{}: was replaced meanwhile. Try again.", path.display());
     }
-    let mut manifest = store.manifest.clone();
-    let (columns, rows) = arrays_of(&mut manifest, request.owner);
-    if columns.contains_key(name) && !request.overwrite {
-        let path = path.display();
-        fail!(
-            Exists,
-            "{path}: has a column {name:?} there already. Choose another name, or allow that with \
-             --overwrite (in Python, overwrite=True)."
-        );
-    }
-    let id = &unique_id()[..12];
+    let prefix = format!("{PREFIX}{}", &unique_id()[..12]);
     let job = Job {
         io,
         store: &store,
         request,
-        work: path.join(format!("{PREFIX}{id}.work")),
+        work: path.join(format!("{prefix}.work")),
+        prefix,
         spare_bytes: (request.memory_bytes - FIXED_BYTES) / 8 * 7,
         pool: crate::memory::thread_pool(request.threads)?,
     };
-    let source = job.table(match request.operation {
-        Operation::Neighbours { relation, incoming, .. } => {
-            let relation = &store.manifest.relations[relation];
-            let other = if incoming { relation.src } else { relation.dst };
-            &store.manifest.nodes[other].columns[&request.column]
+    folder::create(&job.work)?;
+    let (columns, rows) = request.owner.of(manifest);
+    let gathered = |of: &Neighbours| &manifest.nodes[of.other_end(manifest)].columns;
+    let source = job.table(match &request.operation {
+        Operation::Propagate { neighbours, names } => {
+            return job.propagate(neighbours, &gathered(neighbours)[&request.column], names);
         }
+        Operation::Neighbours(of) => &gathered(of)[&request.column],
         _ => &columns[&request.column],
     })?;
+    job.refuse_existing(name)?;
     let row_bytes = match request.operation {
         Operation::Quantize { bits } => job.quantised_row_bytes(&source, bits)?,
         _ => width_of(&source) * request.dtype.bytes(),
-    } as u64;
-    let bytes = rows * row_bytes;
-    let free = Volume::of(path)?.free_bytes;
-    if bytes > free {
-        let (path, bytes, free) = (path.display(), show_bytes(bytes), show_bytes(free));
-        fail!(
-            Io,
-            "{path}: the column needs {bytes}, and the disk has {free} free. Free some space."
-        );
-    }
+    };
+    job.check_space(row_bytes)?;
 
-    folder::create(&job.work)?;
-    let file = path.join(super::file_name(&format!("{PREFIX}{id}-"), 0, name));
-    let plain = |fill: &dyn Fn(&mut ArrayWriter) -> Result<()>| {
-        let mut out = ArrayWriter::for_rows(io, &file, request.dtype, row_bytes)?;
-        fill(&mut out)?;
+    let (source, file) = (Arc::new(source), job.file(0, name));
+    let convert = |scaling| {
+        let mut out = ArrayWriter::for_rows(io, &file, request.dtype, row_bytes as u64)?;
+        job.convert(&source, scaling, &mut out)?;
         out.finish(source.decoded_shape_of(rows))
     };
     let mut record = request.record.clone();
     let array = match &request.operation {
-        &Operation::Neighbours { relation, incoming, mean, ref held_out } => {
-            let neighbours = job.neighbours(relation, incoming, held_out)?;
-            plain(&|out| job.gather_neighbours(&source, &neighbours, mean, out))?
+        Operation::Neighbours(of) | Operation::Propagate { neighbours: of, .. } => {
+            job.multiply(&job.adjacency(of)?, source.clone(), (name, &file))?
         }
         Operation::Scale { split, standard } => {
             let scaling = job.fit(&source, &job.table(split)?, *standard)?;
             record.insert("shift".into(), json!(scaling.shift));
             record.insert("scale".into(), json!(scaling.scale));
-            plain(&|out| job.convert(&source, Some(&scaling), out))?
+            convert(Some(&scaling))?
         }
-        Operation::Cast => plain(&|out| job.convert(&source, None, out))?,
+        Operation::Cast => convert(None)?,
         &Operation::Quantize { bits } => {
             let (array, error) = job.quantize(&source, bits, &file)?;
             record.insert("error".into(), json!(error));
@@ -190,15 +169,7 @@ fn add_column(io: &Io, store: Store, request: &Request) -> Result<Value> {
         }
     };
     source.check_unchanged(io)?;
-    let replaced = columns.insert(name.clone(), array);
-    let records = manifest.attributes.entry("derived").or_insert_with(|| json!({}));
-    records[&request.record_key][name] = record.clone().into();
-    folder::sync(io, path)?;
-    Store::write_manifest(io, path, &manifest)?;
-    let replaced = replaced.iter().flat_map(ArrayEntry::with_checksums);
-    for old in replaced.filter(|old| !old.file.is_external()) {
-        let _ = folder::remove(&path.join(&old.file.path));
-    }
+    job.publish(&mut manifest.clone(), name, array, record.clone().into())?;
     Ok(record.into())
 }
 
@@ -208,6 +179,57 @@ fn width_of(table: &Table) -> usize {
 }
 
 impl Job<'_> {
+    fn refuse_existing(&self, name: &str) -> Result<()> {
+        let (columns, path) =
+            (self.request.owner.of(&self.store.manifest).0, self.store.path.display());
+        if columns.contains_key(name) && !self.request.overwrite {
+            fail!(
+                Exists,
+                "{path}: has a column {name:?} there already. Choose another name, or allow that \
+                 with --overwrite (in Python, overwrite=True)."
+            );
+        }
+        Ok(())
+    }
+
+    fn check_space(&self, row_bytes: usize) -> Result<()> {
+        let bytes = self.request.owner.of(&self.store.manifest).1 * row_bytes as u64;
+        let (free, path) = (Volume::of(&self.store.path)?.free_bytes, self.store.path.display());
+        if bytes > free {
+            let (bytes, free) = (show_bytes(bytes), show_bytes(free));
+            fail!(
+                Io,
+                "{path}: the column needs {bytes}, and the disk has {free} free. Free some space."
+            );
+        }
+        Ok(())
+    }
+
+    fn file(&self, number: usize, name: &str) -> PathBuf {
+        self.store.path.join(super::file_name(&format!("{}-", self.prefix), number, name))
+    }
+
+    /// Adds a column, whose file has been synced, to `manifest`, and makes that the store's.
+    fn publish(
+        &self,
+        manifest: &mut Manifest,
+        name: &str,
+        array: ArrayEntry,
+        record: Value,
+    ) -> Result<()> {
+        let (Self { io, request, .. }, path) = (self, &self.store.path);
+        let replaced = request.owner.columns(manifest).insert(name.into(), array);
+        let records = manifest.attributes.entry("derived").or_insert_with(|| json!({}));
+        records[&request.record_key][name] = record;
+        folder::sync(io, path)?;
+        Store::write_manifest(io, path, manifest)?;
+        let replaced = replaced.iter().flat_map(ArrayEntry::with_checksums);
+        for old in replaced.filter(|old| !old.file.is_external()) {
+            let _ = folder::remove(&path.join(&old.file.path));
+        }
+        Ok(())
+    }
+
     fn table(&self, array: &ArrayEntry) -> Result<Table> {
         Table::stored(self.io, (&self.store.path, &self.store.manifest.id), array, None)
     }
@@ -226,12 +248,7 @@ impl Job<'_> {
     }
 
     fn too_large(&self, row: u64, value: f64) -> crate::Error {
-        let (name, dtype) = (&self.request.name, self.request.dtype.name());
-        let message = format!(
-            "{}: row {row} of {name:?} would hold {value:e}, which is too large for {dtype}. \
-             Choose a wider dtype, or scale the column first.",
-            self.store.path.display()
-        );
-        crate::Error::new(crate::base::error::Kind::Input, message)
+        let (place, name) = (self.store.path.display().to_string(), &self.request.name);
+        numbers::too_large((&place, &format!("{name:?}")), row, value, self.request.dtype)
     }
 }

@@ -1,9 +1,11 @@
-//! Rows of any element type as `f64`, and back as floats. These are derive's inner loops.
+//! Rows of any element type as `f64`, and back as floats.
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use crate::store::Dtype;
+use super::Dtype;
+use crate::Error;
+use crate::base::error::Kind;
 
 const BLOCK: usize = 256;
 
@@ -14,7 +16,7 @@ fn add_each<const N: usize>(sums: &mut [f64], row: &[u8], read: impl Fn([u8; N])
 
 /// Adds the elements of `row` to `sums`.
 #[inline]
-pub fn add(dtype: Dtype, sums: &mut [f64], row: &[u8]) {
+fn add(dtype: Dtype, sums: &mut [f64], row: &[u8]) {
     match dtype {
         Dtype::Float16 => add_halves(sums, row),
         Dtype::Bfloat16 => add_each(sums, row, |[a, b]| f32::from_le_bytes([0, 0, a, b]).into()),
@@ -98,4 +100,14 @@ pub fn encode(dtype: Dtype, values: &[f64], out: &mut [u8]) -> Result<(), usize>
         }
     }
     Ok(())
+}
+
+/// For a value that `encode` has refused, in the array `name` at `place`.
+pub fn too_large((place, name): (&str, &str), row: u64, value: f64, dtype: Dtype) -> Error {
+    let message = format!(
+        "{place}: row {row} of {name} would hold {value:e}, which is too large for {}. Choose a \
+         wider dtype, or scale the column first.",
+        dtype.name()
+    );
+    Error::new(Kind::Input, message)
 }
