@@ -32,7 +32,8 @@ def random_graph(seed, dtype="float32", width=None):
     """It has a hub, repeated edges, repeated loops, and nodes without edges in or out."""
     rng = np.random.default_rng(seed)
     count, width = rng.integers(250, 400), width or rng.integers(7, 14)
-    edges = (rng.random((2, 5 * count)) ** [[1], [3]] * (count - 9)).astype(np.int64) + [[9], [0]]
+    edges = (rng.random((2, 5 * count)) ** [[1], [3]] * (count - 9)).astype(np.int64)
+    edges[0] += 9
     loops = rng.integers(30, size=40)[None].repeat(2, 0)
     edges = rng.permutation(np.concatenate([edges, edges[:, :30], loops], 1), axis=1)
     x = rng.normal(0, 3, (count, width))

@@ -89,7 +89,7 @@ def test_a_layer_may_compute_only_its_targets_from_any_array(plain, tmp_path):
     "layer",
     [
         nn.TAGConv(96, 4, K=2),
-        nn.SGConv(96, 4),
+        nn.SSGConv(96, 4, alpha=0.1),
         lambda x, edges: x - x.mean(0),
         lambda x, edges: torch.nn.functional.dropout(x),
     ],

@@ -16,8 +16,17 @@ DENSE = torch.rand(NODES, WIDTH, generator=GENERATOR)
 #: The nodes with the most edges, which are never among the few that are cheap to try.
 HUBS = torch.zeros(NODES, 1).index_fill(0, EDGES[1].bincount().topk(3).indices, 1)
 SPARSE = DENSE * HUBS
-#: It divides by the degree of each source, which a piece does not have.
-inexact = nn.LGConv()
+
+
+class OwnLGConv(nn.LGConv):
+    """It divides by the degree of each source, which a piece does not have."""
+
+
+class OwnSGConv(nn.SGConv):
+    """Only the exact class is computed as a product."""
+
+
+inexact = OwnLGConv()
 
 
 def run(layers, folder, x, edges=EDGES, **columns):
@@ -45,7 +54,7 @@ REFUSED = {
     "greatest": ([lambda x: x / x.max().clamp(min=1)], 1 + 9 * SPARSE),
     "mean": ([lambda x: x - x.mean(0)], 1 + SPARSE),
     "random": ([lambda x: x * torch.rand_like(x)], SPARSE),
-    "cached": ([nn.SGConv(WIDTH, 4, cached=True)], SPARSE),
+    "cached": ([OwnSGConv(WIDTH, 4, cached=True)], SPARSE),
 }
 
 

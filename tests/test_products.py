@@ -97,10 +97,16 @@ def test_fused_products_of_some_rows(tmp_path, shape):
     expected = (0.7 * matrix @ sparse + 0.3 * extra).clip(0, 1)
     np.testing.assert_allclose(some.rows[:], expected[wanted], 1e-5, 1e-6)
     assert not some.take(np.setdiff1d(np.arange(count), wanted)).any()
-    np.testing.assert_allclose(narrow.rows[:], (0.7 * matrix @ x + 0.3 * extra).clip(0, 1), 1e-3, 1e-6)
+    np.testing.assert_allclose(
+        narrow.rows[:], (0.7 * matrix @ x + 0.3 * extra).clip(0, 1), 1e-3, 1e-6
+    )
     src, dst = arrays["edge_index"]
-    assert np.array_equal(own.sources_of(sets[2]).ids(), np.union1d(wanted, src[np.isin(dst, wanted)]))
-    assert np.array_equal(own.reached_from(sets[0]).ids(), np.union1d(given, dst[np.isin(src, given)]))
+    assert np.array_equal(
+        own.sources_of(sets[2]).ids(), np.union1d(wanted, src[np.isin(dst, wanted)])
+    )
+    assert np.array_equal(
+        own.reached_from(sets[0]).ids(), np.union1d(given, dst[np.isin(src, given)])
+    )
     del own, out, some, narrow
     assert not list(tmp_path.glob("scratch/temp-*"))
 
@@ -110,9 +116,13 @@ def test_node_sets():
     for count in (1, 63, 64, 65, 1000):
         ids = np.unique(rng.integers(count, size=rng.integers(count)))
         nodes, (start, stop) = NodeSet.of(ids, count), np.sort(rng.integers(len(ids) + 1, size=2))
-        places = np.where(np.isin(np.arange(count), ids), np.searchsorted(ids, np.arange(count)), -1)
+        places = np.where(
+            np.isin(np.arange(count), ids), np.searchsorted(ids, np.arange(count)), -1
+        )
         assert np.array_equal(nodes.places(np.arange(count)), places)
-        assert np.array_equal(nodes.ids(), ids) and np.array_equal(nodes.ids(start, stop), ids[start:stop])
+        assert np.array_equal(nodes.ids(), ids) and np.array_equal(
+            nodes.ids(start, stop), ids[start:stop]
+        )
 
 
 @pytest.mark.parametrize("shape", ["whole", "copied slices", "tiles"])
@@ -158,7 +168,10 @@ def test_ctrl_c_stops_a_product_and_gives_its_memory_back(tmp_path):
     speed = {"latency_s": 0, "reads_per_s": 1e5, "bytes_per_s": 2e4, "folders": [str(store)]}
     settings = Settings.of("64MiB", tmp_path / "scratch", slow_disk=speed | {"slowdown": None})
     graph = inner_graph(open_with(store, settings))
-    own, timer = Propagator(graph, EDGE), threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
+    own, timer = (
+        Propagator(graph, EDGE),
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]),
+    )
     with pytest.raises(KeyboardInterrupt):
         timer.start()
         own.multiply(graph.column("x", "node"))
@@ -197,7 +210,9 @@ def test_two_jobs_for_the_same_columns_land_once(tmp_path):
     store = make_store(tmp_path, random_graph(34))
     with ThreadPoolExecutor(3) as pool:
         names = ["a", "a", "b"]
-        jobs = [pool.submit(graphspool.derive, store, "propagate", "x", hops=2, name=n) for n in names]
+        jobs = [
+            pool.submit(graphspool.derive, store, "propagate", "x", hops=2, name=n) for n in names
+        ]
     assert [isinstance(job.exception(), FileExistsError) for job in jobs].count(True) == 1
     assert np.array_equal(columns(store)["a_hop2"], columns(store)["b_hop2"])
     assert len(list(store.glob("derived-*"))) == 4

@@ -72,6 +72,19 @@ impl Engine {
         Ok(Tenant { bytes: grant.bytes, grant: Local::new(Some(grant).into()) })
     }
 
+    /// The same for a pass over the whole graph, which leaves room for loaders.
+    fn lasting_tenant(
+        &self,
+        py: Python<'_>,
+        least_bytes: u64,
+        useful_bytes: u64,
+    ) -> PyResult<Tenant> {
+        let engine = self.inner()?;
+        let grant = py.detach(|| engine.grant_lasting(&engine.io(), least_bytes, useful_bytes));
+        let grant = grant.map_err(raise)?;
+        Ok(Tenant { bytes: grant.bytes, grant: Local::new(Some(grant).into()) })
+    }
+
     /// Returns the bytes freed, and those still in use.
     fn clean(&self, py: Python<'_>) -> PyResult<(u64, u64)> {
         let scratch = &self.inner()?.scratch;

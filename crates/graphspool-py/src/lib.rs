@@ -4,7 +4,6 @@ mod convert;
 mod deriving;
 mod engine;
 mod folding;
-mod hiding;
 mod ids;
 mod importing;
 mod loader;
@@ -27,7 +26,6 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<importing::Import>()?;
     module.add_function(wrap_pyfunction!(deriving::derive, module)?)?;
     module.add_function(wrap_pyfunction!(folding::fold, module)?)?;
-    module.add_function(wrap_pyfunction!(hiding::visible_edges, module)?)?;
     module.add_function(wrap_pyfunction!(deriving::upgrade, module)?)?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<loader::Epoch>()?;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use graphspool::base::error::Kind;
 use graphspool::base::progress::{Monitor, TICK};
-use graphspool::base::sync::Mutex;
+use graphspool::base::sync::{Mutex, caller, work_for};
 use graphspool::io::Io;
 use graphspool::{Error, Result};
 use pyo3::prelude::*;
@@ -87,8 +87,11 @@ pub fn run<T: Send>(
     let (receiver, mut waiting) = (Mutex::new(receiver), Waiting::new(py));
     let result = std::thread::scope(|scope| {
         let (io, builder) = (&io, std::thread::Builder::new().name("gs-call".into()));
-        let spawned =
-            builder.spawn_scoped(scope, move || sender.send(Error::catch(|| work(io))).is_ok());
+        let caller = caller();
+        let spawned = builder.spawn_scoped(scope, move || {
+            work_for(caller);
+            sender.send(Error::catch(|| work(io))).is_ok()
+        });
         spawned.map_err(|cause| raise(graphspool::memory::cannot_spawn(cause)))?;
         loop {
             if let Ok(result) = py.detach(|| receiver.lock().recv_timeout(TICK)) {

@@ -22,10 +22,10 @@ def working_memory(engine: _core.Engine, least_bytes: int, useful_bytes: int) ->
 
 @contextmanager
 def lasting_memory(engine: _core.Engine, useful_bytes: int) -> Iterator[int]:
-    """The same for a pass over the whole graph, which lasts long and takes all that it can use."""
+    """The same for a pass over the whole graph, which leaves room for the loaders that are open."""
     least_bytes = min(_LEAST_LASTING_BYTES, engine.memory_bytes // 8, useful_bytes)
-    with working_memory(engine, least_bytes, useful_bytes) as size:
-        yield size
+    with closing(engine.lasting_tenant(least_bytes, useful_bytes)) as tenant:
+        yield tenant.bytes
 
 
 def chunks(engine: _core.Engine, count: int, row_bytes: int) -> Iterator[slice]:

@@ -64,7 +64,9 @@ class MatrixWriter:
         self.path, self._dtype = folder.path / "rows.bin", dtype_name(dtype, "a matrix")
         self._source = TemporaryArray(self.path, 0, dtype, tuple(map(int, shape)), folder=folder)
         self._width, self._written = math.prod(shape[1:]), 0
-        self._file = _core.Writer(store.engine, self.path, self._dtype, self._width * dtype.itemsize)
+        self._file = _core.Writer(
+            store.engine, self.path, self._dtype, self._width * dtype.itemsize
+        )
 
     def append(self, rows: np.ndarray) -> None:
         """Numbers of another type are converted."""

@@ -185,10 +185,12 @@ class Propagator:
     ) -> Iterator[Product]:
         """`norm(A) @ x`, of which the block must read all rows. They are right if it ends well.
 
-        If they are to be written to `file`, at most as wide as they come, unfinished ones wait there.
+        Unfinished rows wait in `file`, if the block writes them there, no wider than they come.
         """
         rows, shape = x.rows, tuple(x.rows.shape)
-        assert shape[0] == (self._graph.count(self._relation[0]) if x.nodes is None else len(x.nodes))
+        assert shape[0] == (
+            self._graph.count(self._relation[0]) if x.nodes is None else len(x.nodes)
+        )
         width = math.prod(shape[1:])
         request = {
             "fed": (dtype_name(rows.dtype, label), width),

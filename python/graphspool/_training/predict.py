@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import tempfile
+import shutil
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -22,6 +22,7 @@ from . import outputs
 from .batches import inputs, join, loader_arguments
 from .labels import labelled
 from .models import Block, Network, Rows
+from .products import as_products, takes_products
 from .runs import Saved
 from .task import Task, check_fits
 
@@ -144,15 +145,16 @@ def _exact(
     request: Request,
     device: torch.device,
 ) -> Iterator[Tensor]:
-    x = {kind: _Features(graph, task, kind) for kind in task.features}
+    x = {kind: _input(graph, task, kind) for kind in task.features}
     steps = [_Step(network, layer, task, graph.typed) for layer in network.layers]
-    beside = request.out.parent
-    beside.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".layers-", dir=beside) as work:
+    # The name is fixed, so that a run that was killed goes on from its last finished layer.
+    work = request.out.with_name(f".{request.out.name}.layers")
+    shutil.rmtree(work, ignore_errors=True)
+    try:
         last = layerwise(
             graph,
             steps,
-            Path(work) / "layers",
+            work,
             x=x if graph.typed else x[task.node_type],
             relations=task.relations if graph.typed else None,
             device=device,
@@ -161,6 +163,17 @@ def _exact(
         rows = last[task.node_type] if graph.typed else last
         for start in range(0, len(ids), _CHUNK_ROWS):
             yield torch.from_numpy(rows[ids[start : start + _CHUNK_ROWS]]).to(device)
+    finally:
+        shutil.rmtree(work, ignore_errors=True)
+
+
+def _input(graph: Graph, task: Task, kind: str) -> Any:
+    """A lone column of float rows is the encoder's input as it is."""
+    features = _Features(graph, task, kind)
+    if len(features.columns) != 1 or task.learns_rows:
+        return features
+    (column,) = features.columns
+    return column if column.ndim == 2 and column.dtype.kind == "f" else features
 
 
 class _Features:
@@ -185,7 +198,7 @@ class _Step:
     """One of the network's layers, as `layerwise` calls it."""
 
     network: Network
-    layer: torch.nn.Module
+    layer: Any
     task: Task
     typed: bool
 
@@ -200,6 +213,8 @@ class _Step:
     def _run(self, x: Rows, block: Block) -> Rows:
         if self.layer is self.network.layers[0]:
             x = {kind: self.network.encoder(kind, rows) for kind, rows in x.items()}
+        if takes_products(self.layer, block):
+            return as_products(self.layer, x, block.edges)
         return self.layer(x, block)
 
 

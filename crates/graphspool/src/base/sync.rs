@@ -3,8 +3,22 @@
 //! `parking_lot` would do this, but it lists waiting threads in one table for the whole process,
 //! and a forked child crashes on the entries of threads that it does not have.
 
+use std::cell::Cell;
 use std::sync::{self, PoisonError, TryLockError};
+use std::thread::ThreadId;
+
 pub use sync::MutexGuard;
+
+thread_local!(static CALLER: Cell<Option<ThreadId>> = const { Cell::new(None) });
+
+/// The user's thread that this one works for, which may be itself.
+pub fn caller() -> ThreadId {
+    CALLER.get().unwrap_or_else(|| std::thread::current().id())
+}
+
+pub fn work_for(caller: ThreadId) {
+    CALLER.set(Some(caller));
+}
 
 #[derive(Default)]
 pub struct Mutex<T>(sync::Mutex<T>);

@@ -240,6 +240,7 @@ impl Engine {
         // A file that has changed stops only the loaders that read it.
         demand.columns.iter().try_for_each(|column| column.table.check_unchanged(io))?;
         let flight = Arc::new(Flight::new(demand, sizes, ranks, &self.departures));
+        self.wait_for_lasting(io, flight.least_bytes())?;
         let mut ledger = self.make_room(io, flight.least_bytes(), true)?;
         let was_idle = ledger.flights().is_empty()
             && self.departures.latest.lock().is_some_and(|at| at.elapsed() > IDLE);

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Engine;
 use super::filler::{Chore, Running};
+use super::lasting::Lasting;
 use super::pressure::{Held, Pressure};
 use super::targets::{Target, Targets};
 use super::tenant::{Flight, Job};
@@ -54,6 +55,7 @@ pub struct Ledger {
     pub loaders: Vec<Registered>,
     pub flights: Vec<Weak<Flight>>,
     pub jobs: Vec<Weak<Job>>,
+    pub lasting: Vec<Weak<Lasting>>,
     /// The tenants of calls. They stay between calls, until another tenant comes.
     pub callers: Vec<Arc<Flight>>,
     /// The most processes that have shared the budget.

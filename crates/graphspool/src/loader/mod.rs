@@ -7,6 +7,7 @@ mod calls;
 mod device;
 mod engine;
 mod filler;
+mod lasting;
 mod ledger;
 mod live;
 mod pressure;

@@ -14,4 +14,4 @@ pub use graph::{Graph, Opener};
 pub use index::Recipe;
 pub use time::TimeRule;
 pub use view::View;
-pub use visible::{EdgeFilter, HeldOut, Match, Visible};
+pub use visible::{EdgeFilter, HeldOut, Match};

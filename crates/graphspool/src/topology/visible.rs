@@ -11,7 +11,7 @@ use crate::base::error::{fail, show_bytes};
 use crate::io::{Io, Reader};
 use crate::memory::{Sorter, reserve};
 use crate::rows::Table;
-use crate::store::{ArrayEntry, ArrayWriter, Dtype, Manifest};
+use crate::store::{ArrayEntry, Dtype, Manifest};
 
 const CHUNK_ROWS: u64 = 1 << 16;
 const READER_BYTES: usize = 2 << 20;
@@ -33,18 +33,10 @@ pub struct HeldOut<'a> {
     pub by: Match,
 }
 
-/// The edges that stay, in CSC form.
-pub struct Visible {
-    pub offsets: Table,
-    pub sources: Table,
-    /// The row of each edge, if it was asked for.
-    pub rows: Option<Table>,
-}
-
 pub struct EdgeFilter<'a> {
     pub io: &'a Io,
     pub store: (&'a Path, &'a Manifest),
-    /// An empty folder, which gets the result.
+    /// A folder for what is being sorted.
     pub work: &'a Path,
     /// For the bits and the sorting.
     pub memory_bytes: u64,
@@ -141,13 +133,6 @@ impl RowSet {
 }
 
 impl EdgeFilter<'_> {
-    pub fn write(&self, relation: usize, held_out: &[HeldOut], with_rows: bool) -> Result<Visible> {
-        let stored = &self.store.1.relations[relation];
-        let mut out = Output::create(self, with_rows.then(|| Dtype::for_ids(stored.rows)))?;
-        self.for_each(relation, held_out, |pair, row| out.push(pair, row))?;
-        out.finish(self, stored.offsets.rows() - 1)
-    }
-
     /// The memory that hiding these splits cannot do without.
     pub fn least_bytes(manifest: &Manifest, relation: usize, held_out: &[HeldOut]) -> u64 {
         Self::most_rows(manifest, relation, held_out).div_ceil(8)
@@ -261,58 +246,5 @@ impl EdgeFilter<'_> {
             }
         }
         Ok(())
-    }
-}
-
-/// A CSC that is being written.
-struct Output {
-    offsets: ArrayWriter,
-    sources: ArrayWriter,
-    rows: Option<(ArrayWriter, Dtype)>,
-    started: u64,
-    edges: u64,
-}
-
-impl Output {
-    fn create(filter: &EdgeFilter, rows: Option<Dtype>) -> Result<Self> {
-        let create = |name, dtype| ArrayWriter::create(filter.io, &filter.work.join(name), dtype);
-        Ok(Self {
-            offsets: create("visible-offsets", Dtype::Uint64)?,
-            sources: create("visible-sources", Dtype::Uint32)?,
-            rows: rows.map(|dtype| Ok((create("visible-rows", dtype)?, dtype))).transpose()?,
-            started: 0,
-            edges: 0,
-        })
-    }
-
-    /// Starts the lists of all destinations up to this one.
-    fn reach(&mut self, dst: u64) -> Result<()> {
-        while self.started <= dst {
-            self.offsets.push(&[self.edges])?;
-            self.started += 1;
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn push(&mut self, pair: u64, row: u64) -> Result<()> {
-        self.reach(pair >> 32)?;
-        self.edges += 1;
-        if let Some((rows, dtype)) = &mut self.rows {
-            rows.push(&row.to_le_bytes()[..dtype.bytes()])?;
-        }
-        self.sources.push(&[pair as u32])
-    }
-
-    fn finish(mut self, filter: &EdgeFilter, destinations: u64) -> Result<Visible> {
-        self.reach(destinations)?;
-        let open = |writer: ArrayWriter, rows| {
-            Table::stored(filter.io, (filter.work, ""), &writer.finish(vec![rows])?, None)
-        };
-        Ok(Visible {
-            offsets: open(self.offsets, destinations + 1)?,
-            sources: open(self.sources, self.edges)?,
-            rows: self.rows.map(|(rows, _)| open(rows, self.edges)).transpose()?,
-        })
     }
 }

@@ -1,4 +1,4 @@
-"""Calling a user's layers on a subgraph as their own `forward` would on the whole graph."""
+"""Calling a user's layers on a piece as their own `forward` would on the whole graph."""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..._base import InputError, wrong_form
 from ..tensors import to_tensor
-from .subgraphs import Relation, Subgraph
+from .scope import Piece, Relation
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -42,70 +42,50 @@ def stages(layers: Iterable[Callable[..., Any]]) -> list[Stage]:
 
 
 class Caller:
-    def __init__(
-        self,
-        stage: Stage,
-        typed: bool,
-        edge_columns: list[dict[Relation, Any]],
-        device: torch.device,
-    ) -> None:
+    def __init__(self, stage: Stage, typed: bool, columns: int, device: torch.device) -> None:
         self.stage, self.typed, self.device = stage, typed, device
         parameters = _parameters(stage.layer) if stage.layer else []
         self.tells_targets = any(each.name == "num_targets" for each in parameters)
         if not any(each.kind is each.VAR_POSITIONAL for each in parameters):
             names = [each.name for each in parameters if each.kind in _POSITIONAL][2:]
             ends = [at for at, name in enumerate(names) if name in ("size", "num_targets")]
-            edge_columns = edge_columns[: min(ends, default=len(names))]
-        self.edge_columns = edge_columns
+            columns = min(columns, *ends, len(names))
+        #: How many of the edge columns the layer has room for.
+        self.columns = columns
         #: Floats are converted to this.
         self.dtype = torch.get_default_dtype()
         for layer in [*reversed(stage.after), stage.layer]:
             if isinstance(layer, torch.nn.Module):
                 self.dtype = next((each.dtype for each in layer.parameters()), self.dtype)
         #: What the layer is being called with, for hooks to look at.
-        self.piece: Subgraph
-        self.columns = edge_columns
+        self.piece: Piece | None = None
         self.edge_index: dict[Relation, Tensor] = {}
         self.edge_rows: list[dict[Relation, Tensor]] = []
 
-    def __call__(
-        self,
-        piece: Subgraph,
-        rows: dict[str, np.ndarray],
-        columns: list[dict[Relation, Any]] | None = None,
-    ) -> dict[str, np.ndarray]:
-        """The output for the targets, by type. `columns` stand in for the graph's edge columns."""
-        self.columns = self.edge_columns if columns is None else columns
-        x = {kind: self.place(part) for kind, part in rows.items()}
-        out = {}
-        for kind, part in (self._through_edges(piece, x) if self.stage.layer else x).items():
-            if not isinstance(part, Tensor) or part.shape[:1] not in [
-                (len(piece.n_id.get(kind, ())),),
-                (piece.targets.get(kind),),
-            ]:
-                got = f"shape {tuple(part.shape)}" if isinstance(part, Tensor) else type(part)
-                raise InputError(f"a layer must return a row for each node, not {got}.")
-            part = part[: piece.targets[kind]]
-            if len(part):
-                for layer in self.stage.after:
-                    part = layer(part)
-                out[kind] = (part.float() if part.dtype == torch.bfloat16 else part).cpu().numpy()
-        return out
+    def __call__(self, piece: Piece) -> dict[str, np.ndarray]:
+        """The output for the targets, by type."""
+        self.piece = piece
+        self.edge_index = {r: self.place(edges) for r, edges in piece.edge_index.items()}
+        self.edge_rows = [{r: self.place(of) for r, of in by.items()} for by in piece.edge_rows]
+        x = {kind: self.place(part) for kind, part in piece.x.items()}
+        try:
+            out = self.through_edges(x, [self.edge_index, *self.edge_rows], piece.targets)
+        finally:
+            # A batch's buffers are used again once nothing refers to them.
+            self.piece, self.edge_index, self.edge_rows = None, {}, []
+        return self.finish(out, piece.targets, {kind: len(of) for kind, of in piece.n_id.items()})
 
     def place(self, rows: np.ndarray) -> Tensor:
         tensor = to_tensor(rows).to(self.device)
         return tensor.to(self.dtype) if tensor.is_floating_point() else tensor
 
-    def _through_edges(self, piece: Subgraph, x: dict[str, Tensor]) -> dict[str, Any]:
-        assert self.stage.layer is not None
-        self.piece = piece
-        self.edge_index = {r: self.place(edges) for r, edges in piece.edge_index.items()}
-        self.edge_rows = [
-            {relation: self.place(column[piece.e_id[relation]]) for relation, column in by.items()}
-            for by in self.columns
-        ]
-        arguments: list[Any] = [x, self.edge_index, *self.edge_rows]
-        targets: Any = piece.targets
+    def through_edges(
+        self, x: dict[str, Tensor], edges: list[dict[Relation, Any]], targets: Any
+    ) -> dict[str, Any]:
+        """Calls the stage's first layer. `edges` are its index, and then its columns."""
+        if self.stage.layer is None:
+            return x
+        arguments: list[Any] = [x, *edges]
         if not self.typed:
             *arguments, targets = (next(iter(by.values())) for by in [*arguments, targets])
         out = self.stage.layer(
@@ -116,6 +96,23 @@ class Caller:
         if not isinstance(out, dict):
             raise InputError(f"on a typed graph a layer returns a dict by type, not {type(out)}.")
         return {kind: part for kind, part in out.items() if part is not None}
+
+    def finish(
+        self, out: dict[str, Any], targets: dict[str, int], counts: dict[str, int]
+    ) -> dict[str, np.ndarray]:
+        """The targets' rows, after the rest of the stage. The layer was given `counts` nodes."""
+        found = {}
+        for kind, part in out.items():
+            lengths = [(counts.get(kind, 0),), (targets.get(kind),)]
+            if not isinstance(part, Tensor) or part.shape[:1] not in lengths:
+                got = f"shape {tuple(part.shape)}" if isinstance(part, Tensor) else type(part)
+                raise InputError(f"a layer must return a row for each node, not {got}.")
+            part = part[: targets[kind]]
+            if len(part):
+                for layer in self.stage.after:
+                    part = layer(part)
+                found[kind] = (part.float() if part.dtype == torch.bfloat16 else part).cpu().numpy()
+        return found
 
 
 def _parameters(layer: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -1,41 +1,26 @@
 """`layerwise`: its arguments, its files, and a pass for each layer."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import torch
 
 from ..._arrays import Array, LiveArray
-from ..._base import (
-    NODE,
-    ExistsError,
-    InputError,
-    explained,
-    is_tensor,
-    one_of,
-    spelling,
-    storage_error,
-    unknown,
-    wrong_form,
-)
-from ..._engine import working_memory
-from ..._graph import Column, InnerGraph, inner_column, inner_graph
+from ..._base import NODE, InputError, explained, is_tensor, one_of, spelling, unknown, wrong_form
+from ..._graph import Column, InnerColumn, InnerGraph, held_out_of_job, inner_column, inner_graph
 from ..._importers import as_graph
+from .folder import work_folder
 from .gcn import Degrees
+from .identity import identity_of
 from .layers import Caller, stages
-from .passes import Pass
-from .subgraphs import Relation, Topology
-from .topology import checked, stored, without_held_out
-
-#: With less, pieces are so small that calling the layer takes most of the time.
-_LEAST_BYTES = 4 << 20
+from .passes import Pass, Shared
+from .products import Propagators
+from .rows import as_column
+from .scope import Relation, Scope
 
 
 def layerwise(
@@ -54,7 +39,8 @@ def layerwise(
 
     A layer is called as `layer(x, edge_index, *edge_columns)`, with dicts on a typed graph, on
     pieces that fit the graph's budget. One that takes only `x`, such as an activation, is applied
-    to the output of the one before. Modules are in evaluation mode meanwhile.
+    to the output of the one before. Modules are in evaluation mode meanwhile. PyG's linear layers
+    are computed as sparse products. A call that was killed goes on from its last finished layer.
 
     Args:
         graph: A `Graph`, the path of a store, or a PyG `Data` or `HeteroData`.
@@ -77,30 +63,32 @@ def layerwise(
     if not isinstance(out, str | os.PathLike):
         raise wrong_form("out", out, "Give the path of a new folder")
     followed = graph.relations if relations is None else list(map(graph.relation, relations))
-    topology = stored(graph, followed, set(rows), edge_ids=bool(names))
-    columns = [_edge_column(graph, topology, name) for name in names]
-    out, engine = Path(out), graph.store.engine
-    files: dict[str, Path] = {}
+    followed = list(dict.fromkeys(followed))
+    kinds = {*rows, *(kind for relation in followed for kind in relation[::2])}
+    counts = {kind: graph.count(kind) for kind in graph.node_types if kind in kinds}
+    columns = [(name, _edge_column(graph, followed, name)) for name in names]
+    out, device = Path(out), torch.device(device)
 
-    with explained(out), ExitStack() as cleanup, torch.no_grad():
-        work = _work_folder(out)
-        cleanup.callback(shutil.rmtree, work, ignore_errors=True)
-        topology = without_held_out(graph, topology, held_out, work)
-        least_bytes = min(_LEAST_BYTES, engine.memory_bytes // 8)
-        memory_bytes = cleanup.enter_context(
-            working_memory(engine, least_bytes, engine.memory_bytes)
-        )
-        degrees = Degrees(work, memory_bytes // 8)
+    with explained(out), work_folder(out, graph.typed) as folder, torch.no_grad():
+        scope = Scope(graph, counts, followed, columns, held_out_of_job(graph, held_out, followed))
+        scratch = graph.store.engine.temporary_folder()
+        shared = Shared(Propagators(scope), Degrees(scope, scratch.path), scratch.path)
+        given = (graph.store.manifest.id, followed, columns, scope.held_out, rows, dtype, device)
+        work = identity_of(*given)
         for number, stage in enumerate(steps, 1):
-            caller = Caller(stage, graph.typed, columns, torch.device(device))
-            seen = topology if stage.layer else replace(topology, relations={})
-            step = Pass(f"layer {number}", caller, seen, rows, memory_bytes)
-            with ExitStack() as changes:
-                sample = step.prepare(degrees, changes)
-                files = {kind: _file(number, kind, graph.typed) for kind in sample}
-                step.run(sample, {kind: work / "out" / file for kind, file in files.items()}, dtype)
-            rows = {kind: Array(work / "out" / file) for kind, file in files.items()}
-        (work / "out").rename(out)
+            work = work and identity_of(work, stage)
+            if (written := folder.finished(number, work)) is None:
+                folder.clear()
+                caller = Caller(stage, graph.typed, len(columns), device)
+                relations = followed if stage.layer else []
+                seen = replace(scope, relations=relations, edge_columns=columns[: caller.columns])
+                with ExitStack() as stack:
+                    step = Pass(f"layer {number}", caller, (seen, rows, shared), stack)
+                    written = list(step.sample)
+                    step.write({of: folder.path / folder.file(number, of) for of in written}, dtype)
+                folder.finish(number, work, written)
+            files = {kind: folder.file(number, kind) for kind in written}
+            rows = {kind: as_column(graph, Array(folder.path / of)) for kind, of in files.items()}
     last = {kind: Array(out / file) for kind, file in files.items()}
     return last if graph.typed else last[NODE]
 
@@ -112,18 +100,10 @@ def _column_names(value: Any) -> list[str]:
     return names
 
 
-def _work_folder(out: Path) -> Path:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise ExistsError(f"{out}: exists. Remove it, or choose a new folder.")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        return Path(tempfile.mkdtemp(prefix=f"{out.name}.partial-", dir=out.parent))
-    except OSError as error:
-        raise storage_error(out, "make it", error) from None
-
-
-def _file(number: int, kind: str, typed: bool) -> Path:
-    return Path(f"layer{number}/{quote(kind, safe=' ')}.npy" if typed else f"layer{number}.npy")
+def _checked(column: InnerColumn) -> InnerColumn:
+    """For an array that is read by scattered rows."""
+    column.add_checksums()
+    return column
 
 
 def _inputs(graph: InnerGraph, x: Any) -> dict[str, Any]:
@@ -140,17 +120,21 @@ def _inputs(graph: InnerGraph, x: Any) -> dict[str, Any]:
     for kind, given in x.items():
         count = graph.count(kind := graph.node_type(kind))
         if isinstance(given, str):
-            given = checked(graph.column(given, kind))
+            given = _checked(graph.column(given, kind))
         elif isinstance(given, Column):
-            given = checked(inner_column(given))
+            given = _checked(inner_column(given))
+        elif isinstance(given, Array):
+            given = as_column(graph, given)
         rows[kind] = LiveArray.of(given, "x") if is_tensor(given) else given
         if tuple(getattr(given, "shape", ()))[:1] != (count,):
             raise InputError(f"x= must be a column's name, or an array of {count} {kind} rows.")
     return rows
 
 
-def _edge_column(graph: InnerGraph, topology: Topology, name: str) -> dict[Relation, Any]:
-    there = {relation: graph.columns(relation) for relation in topology.relations}
+def _edge_column(
+    graph: InnerGraph, followed: list[Relation], name: str
+) -> dict[Relation, InnerColumn]:
+    there = {relation: graph.columns(relation) for relation in followed}
     if not any(name in names for names in there.values()):
         raise unknown("edge column", name, sorted({n for names in there.values() for n in names}))
-    return {r: checked(graph.column(name, r)) for r, names in there.items() if name in names}
+    return {r: _checked(graph.column(name, r)) for r, names in there.items() if name in names}
