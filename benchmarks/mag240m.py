@@ -1,7 +1,7 @@
 """The commands of docs/mag240m.md on a generated graph: their time, peak memory and scores.
 
     python benchmarks/make_graph.py mag DIR --scale 0.003
-    python benchmarks/mag240m.py DIR WORK [--memory 128MiB] [--models mlp,sage,gat,rsage,rgat]
+    python benchmarks/mag240m.py DIR WORK [--memory 128MiB] [--models sage,sgc]
 
 It prints a JSON line for each command. Peak memory includes the interpreter, torch and the model.
 """
@@ -17,6 +17,9 @@ from pathlib import Path
 import numpy as np
 
 import graphspool
+
+MODELS = ["ogb-mlp", "label-prop", "sgc", "sign", "mlp-cs", "sage", "gat", "rsage", "rgat"]
+KEPT = ("parameters", "seconds", "val_acc", "wait_share")
 
 
 def measure(label: str, *arguments: object, keep: tuple[str, ...] = ()) -> None:
@@ -41,8 +44,8 @@ def main() -> None:
     parser.add_argument("source", type=Path)
     parser.add_argument("work", type=Path, help="for the store, the runs and the submissions")
     parser.add_argument("--memory", default="128MiB")
-    parser.add_argument("--models", default="mlp,sage,gat,rsage,rgat")
-    parser.add_argument("--hidden", default="256")
+    parser.add_argument("--models", default=",".join(MODELS))
+    parser.add_argument("--hidden", default="256", help="or 'preset', as for the next two")
     parser.add_argument("--epochs", default="4")
     parser.add_argument("--batch-size", default="32")
     args = parser.parse_args()
@@ -51,11 +54,12 @@ def main() -> None:
     if not store.exists():
         measure("import", "import", args.source, store, "--undirected", "--no-copy", *memory)
     memory += ["--scratch", args.work / "scratch"]
-    sizes = ["--hidden", args.hidden, "--epochs", args.epochs, "--batch-size", args.batch_size]
+    given = {"--hidden": args.hidden, "--epochs": args.epochs, "--batch-size": args.batch_size}
+    sizes = [word for option in given.items() if option[1] != "preset" for word in option]
     for model in args.models.split(","):
         run = args.work / model
         options = ["--preset", "mag240m", "--model", model, "--out", run, *sizes, *memory]
-        measure(f"train {model}", "train", store, *options, keep=("val_acc", "wait_share"))
+        measure(f"train {model}", "train", store, *options, keep=KEPT)
         submission = run / "y_pred_mag240m_test-dev.npz"
         measure(f"predict {model}", "predict", store, submission, "--run", run, *memory)
         classes = np.load(submission)["y_pred"]

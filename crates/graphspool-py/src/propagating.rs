@@ -11,7 +11,7 @@ use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 use serde::Deserialize;
 
-use crate::convert::{Local, from_json, raise};
+use crate::convert::{Local, from_json, raise, to_json};
 use crate::engine::{Engine, Graph};
 use crate::table::Table;
 use crate::waiting::{Waiting, run};
@@ -99,6 +99,13 @@ struct ProductRequest {
     named: (String, String),
     file: Option<PathBuf>,
     shape: Option<Shape>,
+}
+
+/// What a product would take with the whole budget.
+#[pyfunction]
+pub fn product_cost(engine: &Engine, outline: &str) -> PyResult<String> {
+    let means = means(engine, &engine.io()?, (PathBuf::new(), engine.inner()?.memory_bytes))?;
+    to_json(&from_json::<propagate::Outline>(outline)?.cost(&means))
 }
 
 /// It runs from when it is made until it is closed.

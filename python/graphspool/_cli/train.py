@@ -3,17 +3,24 @@
 import argparse
 import json
 import math
+import sys
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from .._base import explained
-from .._training.features import prepare
-from .._training.settings import MODELS, PRESETS, Settings
+from .._base import MAX_HOPS, explained, show_size
+from .._training.features import derive_features, lacks_features
+from .._training.settings import MODELS, PRESETS, USED, UnsampledSettings
 from .._training.startup import load_frameworks
 from .common import COUNT, add_json, add_resources, fanout, names, number, open_store
 
 _RATE = number(float, 0, math.inf, "that is 0 or more")
+_HOPS = number(int, 1, MAX_HOPS + 1, f"that is whole, from 1 to {MAX_HOPS}")
+_SHARE = number(float, 0, math.nextafter(1, 2), "from 0 to 1")
+_NOT_DERIVED = (
+    "The run will first derive features for the types that have none. This estimate leaves out "
+    "that work and the loading of those rows."
+)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -33,6 +40,15 @@ def add_parser(subparsers: Any) -> None:
     )
     add("--eval-fanout", type=fanout, metavar="N,N", help="the same, in validation and test")
     add("--dropout", type=number(float, 0, 1, "from 0 to below 1"), metavar="P")
+    add(
+        "--hops",
+        type=_HOPS,
+        metavar="K",
+        help="of sgc, sign and label-prop, and mlp-cs's smoothing",
+    )
+    add("--alpha", type=_SHARE, metavar="A", help="the part of a score that a hop replaces")
+    add("--correct-hops", type=_HOPS, metavar="K", help="--hops for the errors of mlp-cs")
+    add("--correct-alpha", type=_SHARE, metavar="A", help="--alpha for them")
     add = parser.add_argument_group("optimiser").add_argument
     add("--epochs", type=COUNT, metavar="N")
     add("--batch-size", type=COUNT, metavar="N", help="seeds in a step of one rank")
@@ -67,6 +83,7 @@ def add_parser(subparsers: Any) -> None:
     add("--logger", action="append", choices=["csv", "tensorboard", "wandb"], help="default: csv")
     add("--accelerator", choices=["auto", "cpu", "gpu"], default="auto")
     add("--devices", metavar="N", help="ranks on this host: a count, GPUs such as 0,2, or auto")
+    add("--estimate", action="store_true", help="print the settings, time and memory, and stop")
     add_json(parser)
 
 
@@ -74,10 +91,11 @@ def run(args: argparse.Namespace) -> None:
     open_store(args)  # a wrong path is refused before the wait
     load_frameworks()
     graph = open_store(args)  # under `ulimit -v`, its budget comes from what PyTorch has left
-    from .._training import fit
+    from .._training import estimate, fit
+    from .._training.request import Request, find_resumed
 
-    given = {field.name: getattr(args, field.name, None) for field in fields(Settings)}
-    request = fit.Request(
+    given = {field.name: getattr(args, field.name, None) for field in fields(UnsampledSettings)}
+    request = Request(
         store=args.store,
         given={name: value for name, value in given.items() if value is not None},
         preset=args.preset,
@@ -91,18 +109,59 @@ def run(args: argparse.Namespace) -> None:
         accelerator=args.accelerator,
         devices=args.devices,
     )
-    saved = fit.find_resumed(request)
+    saved = find_resumed(request)
     if args.preset and not saved:
         model = args.model or PRESETS[args.preset].model
-        if prepare(graph, args.store, model, args.memory):
-            graph = open_store(args)
+        if lacks_features(graph, args.store, model):
+            if args.estimate:
+                print(_NOT_DERIVED, file=sys.stderr)
+            else:
+                derive_features(graph, args.store, args.memory)
+                graph = open_store(args)
+    work, in_words = (estimate.estimate, _costs) if args.estimate else (fit.fit, _summary)
     with explained(args.out or "the run", "Lower --hidden, a batch size, or a fan-out."):
-        result = fit.fit(graph, request, saved)
+        result = work(graph, request, saved)
     if result is not None:
-        print(json.dumps(result) if args.json else _summary(result))
+        print(json.dumps(result) if args.json else in_words(result))
 
 
 def _summary(result: dict[str, Any]) -> str:
     names = {"val_acc": "validation accuracy", "test_acc": "test accuracy"}
     lines = [f"{name}: {result[key]:.4f}" for key, name in names.items() if result[key] is not None]
-    return "\n".join([*lines, f"weights of epoch {result['best_epoch']}: {result['checkpoint']}"])
+    saved = f"weights of epoch {result['best_epoch']}" if result["best_epoch"] else "settings"
+    return "\n".join([*lines, f"{saved}: {result['checkpoint']}"])
+
+
+def _costs(result: dict[str, Any]) -> str:
+    def value(name: str) -> str:
+        found = result[name]
+        if isinstance(found, bool):
+            return "yes" if found else "no"
+        hops = found if isinstance(found, tuple) else None
+        return ",".join("all" if hop == -1 else str(hop) for hop in hops) if hops else str(found)
+
+    lines = [f"model: {result['model']}"]
+    lines += [f"  {name.replace('_', '-')}: {value(name)}" for name in USED[result["model"]]]
+    lines += [
+        f"parameters: {result['parameters']:,}",
+        f"memory: {show_size(result['peak_bytes'])} for a rank, torch included; the budget is "
+        f"{show_size(result['budget_bytes'])}",
+    ]
+    if result["gpu_bytes"] is not None:
+        lines.append(f"GPU memory: {show_size(result['gpu_bytes'])}")
+    lines.append(f"scratch: {show_size(result['scratch_bytes'])}")
+    if result["passes_seconds"]:
+        lines.append(f"passes over the graph: {_duration(result['passes_seconds'])}")
+    if result["steps"]:
+        lines.append(
+            f"an epoch: {_duration(result['epoch_seconds'])} for {result['steps']:,} steps, and "
+            f"{_duration(result['validation_seconds'])} to validate"
+        )
+    return "\n".join([*lines, f"the run: {_duration(result['run_seconds'])}"])
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds:.{1 if seconds >= 1 else 2}f} s"

@@ -43,10 +43,14 @@ class Store:
     """Shared by all the handles of a graph, so that they share its budget."""
 
     manifest: Manifest
+    #: A store whose budget this one shares. The first release's pickles lack it.
+    _host: "Store | None" = None
 
-    def __init__(self, path: Path, settings: Settings, keep: object = None) -> None:
+    def __init__(
+        self, path: Path, settings: Settings, keep: object = None, host: "Store | None" = None
+    ) -> None:
         self.path, self.settings = path, settings
-        self._keep = keep
+        self._keep, self._host = keep, host
         self._opened: PerProcess[tuple[_core.Graph, dict[Any, _core.Table]]] = PerProcess()
         self.core.check_files()
 
@@ -56,7 +60,7 @@ class Store:
             self.manifest = Manifest.parse(state["manifest"])
 
     def _open(self) -> tuple[_core.Graph, dict[Any, _core.Table]]:
-        core = _core.Graph(self.settings.engine(), self.path)
+        core = _core.Graph(self._host.engine if self._host else self.settings.engine(), self.path)
         manifest = Manifest.of(core)
         if getattr(self, "manifest", manifest).id != manifest.id:
             raise DamagedError(f"{self.path}: replaced since it was opened. Open it again.")

@@ -28,7 +28,7 @@ from .._base import (
     storage_error,
 )
 from .._engine import Settings
-from .spec import Context, GraphSpec, RelationSpec, Source
+from .spec import Context, GraphSpec, NodeSpec, RelationSpec, Source
 
 LEAST_BYTES = 32 << 20
 
@@ -73,6 +73,12 @@ def write(
     finally:
         staging.close()
     return spec.notes
+
+
+def write_nodes(store: Path, node_type: str, columns: dict[str, Source], memory_bytes: int) -> None:
+    """A store of rows alone, with no edges."""
+    spec = GraphSpec(True, {node_type: NodeSpec(None, columns)}, {})
+    write(lambda _: spec, store, memory=max(memory_bytes, LEAST_BYTES))
 
 
 def _rename_reserved(spec: GraphSpec) -> None:

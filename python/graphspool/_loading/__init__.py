@@ -1,6 +1,7 @@
 """Loaders and spools: from arguments to a request, and from the engine's arrays to batches."""
 
 from .batch import Batch, Block, Fields, Raw, expands_every_node, fields_of
+from .explain import Forecast
 from .folding import Members, cannot_fold, check_foldable, is_float
 from .loader import Loader
 from .options import Negatives, chosen_columns
@@ -12,6 +13,7 @@ __all__ = [
     "Batch",
     "Block",
     "Fields",
+    "Forecast",
     "Loader",
     "Members",
     "Negatives",

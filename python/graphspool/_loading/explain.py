@@ -1,12 +1,23 @@
 """A loader's plan in words."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from .._base import show_size
 
 
+@dataclass(frozen=True)
+class Forecast:
+    #: Without the model.
+    epoch_s: float
+    #: For the hot rows, if they have to be copied, and a window.
+    scratch_bytes: int
+
+
 class Text(str):
     """Shown as it is at a prompt, without quotes and escapes."""
+
+    forecast: Forecast
 
     def __repr__(self) -> str:
         return str(self)
@@ -21,6 +32,7 @@ def explain(found: dict[str, Any], labels: dict[str, str]) -> Text:
         plan, disk_s = f"sweep: pack {forecast['window_steps']} steps at a time", sweep_s
     else:
         plan, disk_s = "direct: read each batch's cold rows as it comes", direct_s
+    epoch_s = max(disk_s, forecast["compute_s"])
     lines = [f"plan: {plan}{' (forced)' if forecast['forced'] else ''}"]
     if forecast["obstacle"]:
         lines.append(f"  no sweep: {forecast['obstacle']}")
@@ -48,7 +60,12 @@ def explain(found: dict[str, Any], labels: dict[str, str]) -> Text:
     lines += [f"    {label}: {share:.1%} of its rows" for label, share in shares.items()]
     lines += [
         f"  rankings, and unused: {show_size(max(0, split['memory_bytes'] - used))}",
-        f"predicted: {max(disk_s, forecast['compute_s']):.2f} s an epoch of {forecast['steps']} "
+        f"predicted: {epoch_s:.2f} s an epoch of {forecast['steps']} "
         f"steps on {found['threads']} threads, without the model",
     ]
-    return Text("\n".join(lines))
+    window_steps = forecast["window_steps"] if forecast["plan"] == "sweep" else 0
+    # A window's subgraphs add about a third to its packs.
+    window_bytes = window_steps * forecast["cold_bytes_per_step"] * 4 // 3
+    text = Text("\n".join(lines))
+    text.forecast = Forecast(epoch_s, split["resident_bytes"] + window_bytes)
+    return text

@@ -4,4 +4,15 @@ Its interface is these modules. Each is imported by itself, since a command must
 its arguments before torch is loaded.
 """
 
-__all__ = ["datamodule", "features", "fit", "outputs", "predict", "runs", "settings", "startup"]
+__all__ = [
+    "datamodule",
+    "estimate",
+    "features",
+    "fit",
+    "outputs",
+    "predict",
+    "request",
+    "runs",
+    "settings",
+    "startup",
+]

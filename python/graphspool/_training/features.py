@@ -9,21 +9,24 @@ from .._base import InputError
 from .._graph import Graph, held_out_splits, inner_graph
 from .._importers import open
 from .._jobs import derive
-from .settings import RELATIONAL
+from .settings import RELATIONAL, WITHOUT_EDGES
 from .task import FEATURE_NAMES
 
 
-def prepare(graph: Graph, store: Path, model: str, memory: str | None) -> bool:
-    """Give each type that lacks features the mean of its neighbours'. True if there were any."""
+def lacks_features(graph: Graph, store: Path, model: str) -> bool:
+    """Whether `derive_features` has work to do for the preset's `model`."""
     directions = {relation[::2] for relation in graph.relations}
     one_way = [r for r in graph.relations if r[::-2] not in directions]
-    if one_way and model != "mlp":
+    if one_way and model not in WITHOUT_EDGES:
         raise InputError(
             f"{store}: has {one_way[0]} in one direction only, and the preset's models use both. "
             "Import it again with --undirected."
         )
-    if model not in RELATIONAL or _next_step(graph) is None:
-        return False
+    return model in RELATIONAL and _next_step(graph) is not None
+
+
+def derive_features(graph: Graph, store: Path, memory: str | None) -> None:
+    """Give each type that lacks features the mean of its neighbours'."""
     # The features must not know of the edges that training hides.
     hidden = {split.name for split in held_out_splits(inner_graph(graph), None, {None})}
     # Ranks and jobs that start together must derive each column once.
@@ -42,7 +45,6 @@ def prepare(graph: Graph, store: Path, model: str, memory: str | None) -> bool:
             derive(store, "mean", column, of=target, over=step[0], memory=memory, held_out=hidden)
     finally:
         os.close(lock)
-    return True
 
 
 def _next_step(graph: Graph) -> tuple[tuple[str, str, str], str] | None:

@@ -1,4 +1,4 @@
-"""The five models, on PyG's layers. All of them take rows by node type, and one block a layer."""
+"""The sampled models, on PyG's layers. They take rows by node type, and one block a layer."""
 
 from dataclasses import dataclass
 

@@ -1,7 +1,6 @@
 """The Lightning module: steps, scores, and the best weights so far."""
 
 import math
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,22 @@ from torch import Tensor
 from .._base import InputError
 from .batches import inputs, store
 from .labels import Labelled
-from .models import Network
-from .runs import VERSION
-from .settings import Settings
+from .runs import description
+from .settings import Settings, UnsampledSettings
 from .task import Task
+from .unsampled.kept import as_read
+from .unsampled.networks import network_for
 
 
 class Classifier(LightningModule):
     def __init__(self, task: Task, settings: Settings, splits: dict[str, Labelled]) -> None:
         super().__init__()
         self.task, self.settings = task, settings
-        self.network = Network(task, settings)
+        self.network = network_for(task, settings)
+        #: The task in terms of the graph that the batches come from.
+        self.read = task
+        if isinstance(settings, UnsampledSettings):
+            self.read = as_read(task, settings.hops_read)
         # Found by `input_id`, so that no batch has to read labels for all its neighbours.
         self.labels = {stage: torch.from_numpy(nodes.classes) for stage, nodes in splits.items()}
         #: This rank's summed loss, right answers and seeds, in the current pass of each stage.
@@ -70,11 +74,7 @@ class Classifier(LightningModule):
         return True
 
     def description(self) -> dict[str, Any]:
-        """Plain values only, so that loading a checkpoint runs no code."""
-        settings = asdict(self.settings)
-        # The first release refuses settings that it does not know, and can predict without this.
-        model = {"task": asdict(self.task), "settings": settings, "fold": settings.pop("fold")}
-        return {"version": VERSION, **model, "best": self.best}
+        return description(self.task, self.settings, self.best)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["graphspool"] = self.description() | {"sums": self.sums["train"].tolist()}
@@ -85,7 +85,7 @@ class Classifier(LightningModule):
             self.sums["train"][:] = checkpoint["graphspool"]["sums"]
 
     def _step(self, stage: str, batch: Any) -> Tensor:
-        logits = self.network(*inputs(batch, self.task))
+        logits = self.network(*inputs(batch, self.read))
         seeds = store(batch, self.task.node_type).input_id
         labels = self.labels[stage][seeds.cpu()].to(logits.device)
         loss = torch.nn.functional.cross_entropy(logits, labels)

@@ -1,9 +1,9 @@
-"""A trained model's answers for many nodes, by sampling or layer by layer."""
+"""A trained model's answers for many nodes: by sampling, layer by layer, or by its own passes."""
 
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,16 +20,22 @@ from .._torch.tensors import to_tensor
 from ..pyg import NeighborLoader
 from . import outputs
 from .batches import inputs, join, loader_arguments
-from .labels import labelled
+from .labels import labelled, read_splits
 from .models import Block, Network, Rows
 from .products import as_products, takes_products
 from .runs import Saved
-from .task import Task, check_fits
+from .settings import SPREADING, UnsampledSettings
+from .task import Task, check_fits, find_labels
+from .unsampled.answers import Trained
+from .unsampled.networks import AnyNetwork, network_for
 
 if TYPE_CHECKING:
     from .._graph import Graph
 
 _CHUNK_ROWS = 4096
+
+#: In batches: each node's class, and the rows that were asked for.
+Answers = Generator[tuple[np.ndarray, np.ndarray], None, None]
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,10 @@ def predict(graph: Graph, saved: Saved, request: Request) -> dict[str, Any]:
     check_fits(task, graph)
     if not saved.best:
         raise InputError(f"{saved.path}: was saved before the first epoch ended. Resume the run.")
+    if isinstance(settings, UnsampledSettings) and (request.fanout or request.batch_size):
+        raise InputError(f"{settings.model} samples nothing. Leave out --fanout and --batch-size.")
+    if settings.model == "label-prop" and request.output == "embeddings":
+        raise InputError("label-prop has no embeddings. Ask for --output classes or scores.")
     if request.fanout and len(request.fanout) != len(settings.fanout):
         raise InputError(f"--fanout needs {len(settings.fanout)} numbers, one for each layer.")
     kind = task.node_type
@@ -59,35 +69,20 @@ def predict(graph: Graph, saved: Saved, request: Request) -> dict[str, Any]:
     else:
         ids = np.asarray(graph.split(request.split, kind), np.int64)
 
-    device = _device(request.device)
-    network = Network(task, settings)
-    network.load_state_dict(saved.best["weights"])
-    network.to(device).eval()
-    if request.exact:
-        embeddings = _exact(graph, task, network, ids, request, device)
-    else:
-        embeddings = _sampled(graph, saved, network, ids, request, device)
-
+    answers = _answers(graph, saved, ids, request)
     scored = request.split is not None and task.label in graph.columns(kind)
     classes: list[np.ndarray] = []
 
     def rows() -> Iterator[np.ndarray]:
         with progress.bar("predicting", len(ids), "node") as bar:
-            for hidden in embeddings:
-                logits = network.head(hidden)
-                best = logits.argmax(1).cpu().numpy()
+            for best, asked in answers:
                 if scored:
                     classes.append(best)
-                bar.update(len(hidden))
-                if request.output == "classes":
-                    yield best
-                else:
-                    yield (
-                        (logits.softmax(1) if request.output == "scores" else hidden).cpu().numpy()
-                    )
+                bar.update(len(best))
+                yield asked
 
     width = {"classes": (), "scores": (task.classes,), "embeddings": (settings.hidden,)}
-    with torch.no_grad(), closing(embeddings):  # type: ignore[type-var]
+    with torch.no_grad(), closing(answers):
         outputs.write(
             request.out,
             request.output,
@@ -102,6 +97,45 @@ def predict(graph: Graph, saved: Saved, request: Request) -> dict[str, Any]:
         "acc": _accuracy(graph, task, ids, np.concatenate(classes)) if classes else None,
         "checkpoint": str(saved.path),
     }
+
+
+def _answers(graph: Graph, saved: Saved, ids: np.ndarray, request: Request) -> Answers:
+    task, settings, device = saved.task, saved.settings, _device(request.device)
+    network = None
+    if settings.model != "label-prop":
+        network = network_for(task, settings)
+        network.load_state_dict(saved.best["weights"])
+        network.to(device).eval()
+    if isinstance(settings, UnsampledSettings):
+        trained = Trained(graph, task, settings, network, request.held_out)
+        if settings.model in SPREADING and request.output != "embeddings":
+            splits, _ = read_splits(graph, *find_labels(graph, task.node_type, task.label))
+            return _from_scores(trained.spread_scores(splits, ids), request.output)
+        assert network is not None
+        return _from_embeddings(network, trained.embeddings(ids), request.output)
+    assert isinstance(network, Network)
+    if request.exact:
+        embeddings = _exact(graph, task, network, ids, request, device)
+    else:
+        embeddings = _sampled(graph, saved, network, ids, request, device)
+    return _from_embeddings(network, embeddings, request.output)
+
+
+def _from_embeddings(network: AnyNetwork, embeddings: Iterator[Tensor], output: str) -> Answers:
+    with closing(embeddings):  # type: ignore[type-var]
+        for hidden in embeddings:
+            logits = network.head(hidden)
+            best = logits.argmax(1).cpu().numpy()
+            if output == "classes":
+                yield best, best
+            else:
+                yield best, (logits.softmax(1) if output == "scores" else hidden).cpu().numpy()
+
+
+def _from_scores(scores: Iterator[np.ndarray], output: str) -> Answers:
+    for rows in scores:
+        best = rows.argmax(1)
+        yield best, (best if output == "classes" else rows)
 
 
 def _original_ids(graph: Graph, kind: str, ids: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import operator
 import pickle
 import re
 import zipfile
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from .._base import (
     check_safe_to_load,
     explained,
 )
-from .settings import Settings
+from .settings import MODELS, Settings, kind_of
 from .task import Task
 
 #: The weights with the best validation score, for `predict`.
@@ -44,6 +44,14 @@ class Saved:
     epoch: int | None
 
 
+def description(task: Task, settings: Settings, best: dict[str, Any]) -> dict[str, Any]:
+    """Plain values only, so that loading a checkpoint runs no code."""
+    chosen = asdict(settings)
+    # The first release refuses settings that it does not know, and can predict without this.
+    model = {"task": asdict(task), "settings": chosen, "fold": chosen.pop("fold")}
+    return {"version": VERSION, **model, "best": best}
+
+
 def create(out: Path | None, store: Path, model: str, resuming: bool) -> Path:
     """`out`, or a new folder under `runs/`."""
     if out is not None:
@@ -63,7 +71,7 @@ def create(out: Path | None, store: Path, model: str, resuming: bool) -> Path:
 
 def latest(store: Path, model: str | None, name: str) -> Path:
     """The newest checkpoint `name` among the runs of `store` that `create` has named."""
-    pattern = re.compile(rf"{re.escape(_stem(store))}-{model or '[a-z]+'}-\d+")
+    pattern = re.compile(rf"{re.escape(_stem(store))}-({model or '|'.join(MODELS)})-\d+")
     found = [path for path in RUNS.glob(f"*/{name}") if pattern.fullmatch(path.parent.name)]
     if not found:
         raise MissingError(
@@ -88,7 +96,9 @@ def load(path: Path, name: str) -> Saved:
         own, epoch = whole["graphspool"], whole["epoch"] + 1 if "epoch" in whole else None
         version = operator.index(own["version"])
         if OLDEST_VERSION <= version <= VERSION:
-            settings = Settings(**own["settings"], fold=bool(own.get("fold")))
+            settings = kind_of(own["settings"]["model"])(
+                **own["settings"], fold=bool(own.get("fold"))
+            )
             return Saved(path, Task(**own["task"]), settings, own["best"], epoch)
     except BudgetError:
         raise

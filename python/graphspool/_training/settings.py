@@ -6,7 +6,14 @@ from typing import Any
 
 from .._base import InputError
 
-MODELS = ("mlp", "sage", "gat", "rsage", "rgat")
+SAMPLED = ("mlp", "sage", "gat", "rsage", "rgat")
+#: They have passes over the graph before or after training, in place of sampled neighbours.
+UNSAMPLED = ("ogb-mlp", "label-prop", "sgc", "sign", "mlp-cs")
+MODELS = (*SAMPLED, *UNSAMPLED)
+#: Their answers come from spreading the training labels.
+SPREADING = ("label-prop", "mlp-cs")
+#: They look at no edge.
+WITHOUT_EDGES = ("mlp", "ogb-mlp")
 RELATIONAL = ("rsage", "rgat")
 ATTENTION_HEADS = 4
 
@@ -44,6 +51,30 @@ class Settings:
 
     def eval_batch(self, nodes: int) -> int:
         return max(1, min(self.eval_batch_size, nodes // MIN_EVAL_BATCHES))
+
+
+@dataclass(frozen=True)
+class UnsampledSettings(Settings):
+    #: The linear maps of a perceptron.
+    layers: int = 2
+    #: Of the features in `sgc` and `sign`, and of the scores in `label-prop` and `mlp-cs`.
+    hops: int = 0
+    #: The part of a score that comes from the neighbours, in each hop.
+    alpha: float = 0.0
+    #: The same two for the errors in `mlp-cs`.
+    correct_hops: int = 0
+    correct_alpha: float = 0.0
+
+    @property
+    def hops_read(self) -> list[int]:
+        """The hops of the features that the network takes, side by side."""
+        if self.model == "sign":
+            return list(range(self.hops + 1))
+        return [self.hops if self.model == "sgc" else 0]
+
+
+def kind_of(model: str) -> type[Settings]:
+    return UnsampledSettings if model in UNSAMPLED else Settings
 
 
 SMALL = Settings(
@@ -90,20 +121,86 @@ PRESETS = {
     )
 }
 
+_SMALL_PERCEPTRON = UnsampledSettings(
+    model="ogb-mlp",
+    hidden=128,
+    epochs=30,
+    batch_size=256,
+    lr=0.005,
+    weight_decay=5e-4,
+    dropout=0.5,
+    batch_norm=False,
+    fanout=(),
+    eval_fanout=(),
+    eval_batch_size=4096,
+)
+_LARGE_PERCEPTRON = replace(
+    _SMALL_PERCEPTRON, hidden=256, batch_size=1024, lr=0.003, weight_decay=0.0, batch_norm=True
+)
+_OGB_PERCEPTRON = replace(_LARGE_PERCEPTRON, hidden=512, epochs=1000, batch_size=380_000, lr=0.01)
+_NO_NETWORK = UnsampledSettings("label-prop", 0, 0, 0, 0.0, 0.0, 0.0, False, (), (), 0, layers=0)
+
+#: For each model: with few training nodes, whose labels have far to go, and with many.
+_DEFAULTS: dict[str, tuple[Settings, Settings]] = {
+    **dict.fromkeys(SAMPLED, (SMALL, LARGE)),
+    "ogb-mlp": (_SMALL_PERCEPTRON, _LARGE_PERCEPTRON),
+    "label-prop": (
+        replace(_NO_NETWORK, hops=20, alpha=0.95),
+        replace(_NO_NETWORK, hops=5, alpha=0.9),
+    ),
+    "sgc": (replace(_SMALL_PERCEPTRON, hops=3), replace(_LARGE_PERCEPTRON, hops=3)),
+    "sign": (replace(_SMALL_PERCEPTRON, hops=3), replace(_LARGE_PERCEPTRON, hops=3)),
+    "mlp-cs": (
+        replace(_SMALL_PERCEPTRON, hops=10, alpha=0.8, correct_hops=10, correct_alpha=0.9),
+        replace(_LARGE_PERCEPTRON, hops=2, alpha=0.8, correct_hops=3, correct_alpha=1.0),
+    ),
+}
+#: Where a preset has other settings for a model than those in `PRESETS`.
+_PRESET_MODELS = {
+    ("mag240m", "ogb-mlp"): _OGB_PERCEPTRON,
+    ("mag240m", "label-prop"): replace(_NO_NETWORK, hops=3, alpha=0.9),
+    ("mag240m", "sgc"): replace(_OGB_PERCEPTRON, layers=3, hops=3),
+    ("mag240m", "sign"): replace(_OGB_PERCEPTRON, hops=3, batch_size=100_000, epochs=300),
+    ("mag240m", "mlp-cs"): replace(
+        _OGB_PERCEPTRON, hops=2, alpha=0.8, correct_hops=3, correct_alpha=1.0
+    ),
+}
+
+_OF_NETWORKS = (
+    *("hidden", "epochs", "batch_size", "eval_batch_size", "lr", "weight_decay", "dropout"),
+    *("batch_norm", "seed"),
+)
+#: The settings that matter to each model.
+USED = {
+    **dict.fromkeys(
+        SAMPLED, (*_OF_NETWORKS, "fanout", "eval_fanout", "deep_head", "lr_step", "fold")
+    ),
+    "ogb-mlp": (*_OF_NETWORKS, "layers"),
+    "label-prop": ("hops", "alpha"),
+    "sgc": (*_OF_NETWORKS, "layers", "hops"),
+    "sign": (*_OF_NETWORKS, "hops"),
+    "mlp-cs": (*_OF_NETWORKS, "layers", "hops", "alpha", "correct_hops", "correct_alpha"),
+}
 
 #: A sample of the data set may lack the last classes.
 PRESET_CLASSES: dict[str | None, int] = {"mag240m": 153}
 
 
+def of_preset(preset: str, model: str) -> Settings:
+    return _PRESET_MODELS.get((preset, model), PRESETS[preset])
+
+
 def choose(preset: str | None, train_nodes: int, given: dict[str, Any]) -> Settings:
     """The preset or the defaults, with what the user gave on top."""
+    model = given.get("model", SMALL.model)
+    small, large = _DEFAULTS[model]
     if preset:
-        base = PRESETS[preset]
+        base = of_preset(preset, model)
     elif train_nodes > SMALL_TASK_NODES:
-        base = LARGE
+        base = large
     else:
         # A handful of labels still gets a few steps an epoch.
-        base = replace(SMALL, batch_size=min(SMALL.batch_size, max(32, math.ceil(train_nodes / 4))))
+        base = replace(small, batch_size=min(small.batch_size, max(32, math.ceil(train_nodes / 4))))
     settings = replace(base, **given)
     if "fanout" in given and "eval_fanout" not in given:
         settings = replace(settings, eval_fanout=_widened(settings.fanout, base.eval_fanout))

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .._base import InputError, unknown
-from .settings import RELATIONAL
+from .._graph import inner_graph, reverses
+from .settings import RELATIONAL, UNSAMPLED, WITHOUT_EDGES
 
 if TYPE_CHECKING:
     from .._graph import Graph
@@ -18,6 +19,8 @@ LABEL_NAMES = ("y", "label", "labels")
 FEATURE_NAMES = ("x", "feat", "features")
 #: A graph with no features gets a learnt row for each node, if it has no more nodes than this.
 MAX_LEARNT_ROWS = 1_000_000
+#: For a model that samples nothing, such rows are fixed, random and of this width.
+RANDOM_WIDTH = 256
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,17 @@ class Task:
     @property
     def learns_rows(self) -> bool:
         return not any(self.widths.values())
+
+    @property
+    def row_width(self) -> int:
+        """Of the features that a model which samples nothing reads."""
+        return self.widths[self.node_type] or RANDOM_WIDTH
+
+    @property
+    def routes(self) -> list[tuple[Relation, ...]]:
+        """Such a model's relations, as the ways from the labelled type to itself."""
+        legs = 1 if all(source == target for source, _, target in self.relations) else 2
+        return [self.relations[at : at + legs] for at in range(0, len(self.relations), legs)]
 
 
 def find_labels(graph: Graph, node_type: str | None, label: str | None) -> tuple[str, str]:
@@ -64,7 +78,11 @@ def describe(
     graph: Graph, model: str, node_type: str, label: str, classes: int, features: list[str] | None
 ) -> Task:
     followed = _followed(graph, model, node_type)
-    reached = {node_type} | {kind for source, _, target in followed for kind in (source, target)}
+    if model == "label-prop":
+        return Task(node_type, label, classes, tuple(followed), {}, {}, {})
+    reached = {node_type}
+    if model not in UNSAMPLED:
+        reached |= {kind for source, _, target in followed for kind in (source, target)}
     kinds = [kind for kind in graph.node_types if kind in reached]
     columns = {kind: graph.columns(kind) for kind in kinds}
     there = sorted({name for has in columns.values() for name in has} - {label})
@@ -121,11 +139,27 @@ def check_fits(task: Task, graph: Graph) -> None:
 
 
 def _followed(graph: Graph, model: str, node_type: str) -> list[Relation]:
-    if model == "mlp":
+    if model in WITHOUT_EDGES:
         return []
     every = graph.relations
     within = [relation for relation in every if relation[0] == relation[2] == node_type]
+    if model in UNSAMPLED:
+        return within or _there_and_back(graph, model, node_type)
     return every if model in RELATIONAL or not within else within
+
+
+def _there_and_back(graph: Graph, model: str, node_type: str) -> list[Relation]:
+    """Each relation into the type, after its reverse or else after another the other way."""
+    found, inner = [], inner_graph(graph)
+    for back in graph.relations:
+        if back[2] == node_type and (opposite := inner.relations_named((node_type, back[0]))):
+            found += [[*reverses(inner, back), *opposite][0], back]
+    if not found:
+        raise InputError(
+            f"{model} needs edges that lead from each {node_type} to others, directly or through "
+            "one other type, and the store has none. Import it with --undirected."
+        )
+    return found
 
 
 def _width(graph: Graph, kind: str, names: list[str]) -> int:

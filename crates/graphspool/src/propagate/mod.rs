@@ -10,6 +10,7 @@
 
 mod add;
 mod adjacency;
+mod cost;
 mod cursor;
 mod edges;
 mod join;
@@ -25,6 +26,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use adjacency::Adjacency;
+pub use cost::{Cost, Outline};
 pub use nodes::NodeSet;
 pub use plan::Shape;
 pub use prepare::{Norm, Recipe};

@@ -103,7 +103,7 @@ impl Sizes {
         Some([reads * stored as f64, read, written])
     }
 
-    fn seconds(&self, shape: &Shape, speeds: Speeds) -> Option<f64> {
+    pub fn seconds(&self, shape: &Shape, speeds: Speeds) -> Option<f64> {
         let [input, read, written] = self.traffic(shape)?;
         let disk_s =
             input / speeds.input + read / speeds.temporary_read + written / speeds.temporary_write;

@@ -21,6 +21,7 @@ pub enum Kind {
     Copy,
     Hot,
     Index,
+    Kept,
     Plan,
     Probe,
     Ranks,
@@ -38,7 +39,7 @@ impl Kind {
         use Kind::*;
         let (name, hash) = path.file_name()?.to_str()?.split_once('-')?;
         let is_hash = hash.len() == 32 && hash.bytes().all(|digit| digit.is_ascii_hexdigit());
-        let all = [Checked, Copy, Hot, Index, Plan, Probe, Ranks, Temp, Units, Window];
+        let all = [Checked, Copy, Hot, Index, Kept, Plan, Probe, Ranks, Temp, Units, Window];
         all.into_iter().find(|kind| is_hash && kind.name() == name)
     }
 }

@@ -1,0 +1,211 @@
+"""What a run would cost, from a few of its real steps. It writes nothing outside scratch."""
+
+from __future__ import annotations
+
+import atexit
+import math
+import resource
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+
+from .._graph import inner_graph
+from .._loading import Forecast, close_group
+from . import runs
+from .fit import classifier_for, count_parameters, data_for, describe, trainer_for
+from .request import Request, Resolved, introduce, is_first_rank, resolve
+from .settings import UnsampledSettings
+from .unsampled import costs, kept
+
+if TYPE_CHECKING:
+    from .._graph import Graph
+
+#: Training is timed for so long, and for so many steps at least, or else for so many epochs.
+_TIMED_S = 10.0
+_LEAST_STEPS = 3
+_MOST_EPOCHS = 4
+_VALIDATION_BATCHES = 4
+
+
+@dataclass
+class Timings:
+    """One pass of a loader, whole or cut short."""
+
+    #: Until the first batch was there. It may wait for a window, as no later one does.
+    start_s: float = 0.0
+    #: The first has no wait in it.
+    steps_s: list[float] = field(default_factory=list)
+
+
+def pass_seconds(passes: list[Timings], steps: int) -> float:
+    """The time of a whole pass. The first steps of all are slow, since torch starts lazily."""
+    whole = [of for of in passes if len(of.steps_s) == steps]
+    if whole:
+        return fmean(of.start_s + sum(of.steps_s) for of in whole[1:] or whole)
+    (first,) = passes
+    steady = first.steps_s[min(2, len(first.steps_s) // 2) :]
+    return first.start_s + fmean(steady) * steps
+
+
+class _Stopwatch(Callback):
+    """It ends the training once it has seen enough, and Lightning then validates."""
+
+    forecast: Forecast
+
+    def __init__(self) -> None:
+        self.training: list[Timings] = []
+        self.validation: list[Timings] = []
+        self.start_s = self._clock = 0.0
+        self._timed_s = 0.0
+
+    def _lap(self, module: Any) -> float:
+        if module.device.type == "cuda":
+            torch.cuda.synchronize(module.device)
+        before, self._clock = self._clock, time.perf_counter()
+        return self._clock - before
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        loader: Any = trainer.train_dataloader
+        self._lap(module)
+        # It also brings the hot rows, which a long run has for all but its first steps.
+        self.forecast = loader.explain().forecast
+        self.start_s = self._lap(module)
+
+    def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
+        self._lap(module)
+
+    on_validation_start = on_train_epoch_start
+
+    def on_train_batch_start(
+        self, trainer: Trainer, module: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if batch_idx == 0:
+            self.training.append(Timings(self._lap(module)))
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        self.training[-1].steps_s.append(seconds := self._lap(module))
+        self._timed_s += seconds
+        is_enough = self._timed_s >= _TIMED_S and trainer.global_step >= _LEAST_STEPS
+        is_enough |= trainer.current_epoch + 1 >= _MOST_EPOCHS and trainer.is_last_batch
+        trainer.should_stop = trainer.strategy.reduce_boolean_decision(is_enough, all=False)
+
+    def on_validation_batch_start(
+        self, trainer: Trainer, module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if batch_idx == 0:
+            self.validation.append(Timings(self._lap(module)))
+
+    def on_validation_batch_end(self, trainer: Trainer, module: Any, *args: Any) -> None:  # type: ignore[override]
+        self.validation[-1].steps_s.append(self._lap(module))
+
+
+@dataclass(frozen=True)
+class Training:
+    """The cost of all but the passes over the graph."""
+
+    parameters: int = 0
+    world_size: int = 1
+    steps: int = 0
+    epoch_seconds: float = 0.0
+    validation_seconds: float = 0.0
+    run_seconds: float = 0.0
+    scratch_bytes: int = 0
+    gpu_bytes: int | None = None
+
+
+def estimate(graph: Graph, request: Request, saved: runs.Saved | None) -> dict[str, Any] | None:
+    """The first rank gets the result, and the others None."""
+    resolved = resolve(graph, request, saved)
+    job, chosen, splits = resolved.task, resolved.settings, resolved.splits
+    passes = costs.Cost()
+    if chosen.model != "label-prop":
+        if (found := _time_training(graph, request, resolved, saved)) is None:
+            return None
+        training, passes = found
+    elif is_first_rank():
+        assert isinstance(chosen, UnsampledSettings)
+        introduce(graph, resolved, "Estimating label-prop")
+        training, passes = Training(), costs.of_spreading(graph, job, chosen, None, splits)
+    else:
+        return None
+    own_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+    return {
+        **asdict(training),
+        "passes_seconds": passes.seconds,
+        "run_seconds": training.run_seconds + passes.seconds,
+        "scratch_bytes": training.scratch_bytes + passes.scratch_bytes,
+        "peak_bytes": own_bytes + passes.memory_bytes,
+        "budget_bytes": inner_graph(graph).store.engine.memory_bytes,
+        **asdict(chosen),
+    }
+
+
+def _time_training(
+    graph: Graph, request: Request, resolved: Resolved, saved: runs.Saved | None
+) -> tuple[Training, costs.Cost] | None:
+    job, chosen, splits = resolved.task, resolved.settings, resolved.splits
+    module, watch = classifier_for(resolved), _Stopwatch()
+    trainer = trainer_for(request, module, [watch], limit_val_batches=_VALIDATION_BATCHES)
+    introduce(graph, resolved, f"Timing a few steps of {describe(module, trainer)}")
+    small, passes = None, costs.Cost()
+    if isinstance(chosen, UnsampledSettings):
+        small, hops_read, passes = costs.of_features(graph, job, chosen, splits)
+        module.read = kept.as_read(job, hops_read)
+    try:
+        trainer.fit(module, datamodule=data_for(graph, resolved, module, small))
+    except SystemExit as stop:  # what Lightning makes of Ctrl-C and SIGTERM
+        raise SystemExit(143 if trainer.received_sigterm else 130) from stop
+    checkpoint_s = _time_checkpoint(graph, trainer)
+    atexit.register(close_group)
+    if not trainer.is_global_zero:
+        return None
+
+    steps, device = int(trainer.num_training_batches), trainer.strategy.root_device
+    # The first steps may have had their batches made ahead, faster than the disk can keep up.
+    epoch_s = max(pass_seconds(watch.training, steps), watch.forecast.epoch_s)
+    scoring_s = dict.fromkeys(("val", "test"), 0.0)
+    for stage in scoring_s.keys() & splits.keys():
+        seeds = len(splits[stage])
+        size = chosen.eval_batch(seeds)
+        batches = math.ceil(seeds / size / trainer.world_size)
+        scoring_s[stage] = _scoring_seconds(watch, resolved, size, batches, epoch_s / steps)
+    saves = 1 + steps / request.checkpoint_every
+    epochs = chosen.epochs - ((saved.epoch or 1) - 1 if saved else 0)
+    round_s = epoch_s + scoring_s["val"] + saves * checkpoint_s
+    if isinstance(chosen, UnsampledSettings) and chosen.model == "mlp-cs":
+        passes += costs.of_spreading(graph, job, chosen, module.network.to(device).eval(), splits)
+    return Training(
+        parameters=count_parameters(module),
+        world_size=trainer.world_size,
+        steps=steps,
+        epoch_seconds=epoch_s,
+        validation_seconds=scoring_s["val"],
+        run_seconds=watch.start_s + epochs * round_s + scoring_s["test"],
+        scratch_bytes=watch.forecast.scratch_bytes,
+        gpu_bytes=torch.cuda.max_memory_reserved(device) if device.type == "cuda" else None,
+    ), passes
+
+
+def _scoring_seconds(
+    watch: _Stopwatch, resolved: Resolved, size: int, batches: int, step_s: float
+) -> float:
+    """For batches of `size` seeds. With no validation to go by, a seed costs as in training."""
+    chosen, splits = resolved.settings, resolved.splits
+    if not watch.validation:
+        return batches * size * step_s / min(chosen.batch_size, len(splits["train"]))
+    last = watch.validation[-1]
+    seed_s = fmean(last.steps_s[1:] or last.steps_s) / chosen.eval_batch(len(splits["val"]))
+    return last.start_s + batches * size * seed_s
+
+
+def _time_checkpoint(graph: Graph, trainer: Trainer) -> float:
+    folder, started = inner_graph(graph).store.engine.temporary_folder(), time.perf_counter()
+    trainer.save_checkpoint(Path(folder.path, runs.LAST), weights_only=False)
+    return time.perf_counter() - started
