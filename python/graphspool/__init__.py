@@ -5,8 +5,8 @@ from ._arrays import Array
 from ._base import BudgetError, Error
 from ._core import __version__
 from ._graph import Column, Graph
-from ._importers import import_graph, open
-from ._jobs import derive
+from ._importers import open
+from ._jobs import add_column, derive, import_graph
 from ._loading import Batch, Block, Loader, Spool
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Loader",
     "Spool",
     "__version__",
+    "add_column",
     "derive",
     "import_graph",
     "open",

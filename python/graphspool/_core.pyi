@@ -84,7 +84,12 @@ class IdMapper:
     def finish(self, outputs: int) -> tuple[int, tuple[int, int] | None, str]: ...
 
 def upgrade(engine: Engine, store: _Path) -> int: ...
-def derive(engine: Engine, store: _Path, request: str) -> str: ...
+def derive(
+    engine: Engine,
+    store: _Path,
+    request: str,
+    arrays: list[Callable[[int, int], np.ndarray]] = ...,
+) -> str: ...
 
 class Adjacency:
     def __init__(

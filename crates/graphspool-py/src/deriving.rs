@@ -8,16 +8,25 @@ use pyo3::prelude::*;
 
 use crate::convert::{from_json, to_json};
 use crate::engine::Engine;
+use crate::importing::copy_span;
 use crate::waiting::run;
 
-/// Returns the record of the new column.
+/// Returns the record of the new column. `arrays` are as for an import.
 #[pyfunction]
-pub fn derive(py: Python<'_>, engine: &Engine, store: PathBuf, request: &str) -> PyResult<String> {
+#[pyo3(signature = (engine, store, request, arrays = Vec::new()))]
+pub fn derive(
+    py: Python<'_>,
+    engine: &Engine,
+    store: PathBuf,
+    request: &str,
+    arrays: Vec<Py<PyAny>>,
+) -> PyResult<String> {
     let request = from_json(request)?;
+    let arrays: Vec<_> = arrays.into_iter().map(copy_span).collect();
     let inner = engine.inner()?;
     to_json(&run(py, &inner.io(), |io| {
         let _grant = inner.grant(io, Need::exactly(inner.memory_bytes), true)?;
-        build::derive(io, &store, &request)
+        build::derive(io, &store, &request, &arrays)
     })?)
 }
 

@@ -22,7 +22,7 @@ pub struct Import {
 }
 
 /// `read(offset, count)` gives so many bytes of an array.
-fn copy_span(read: Py<PyAny>) -> build::CopySpan {
+pub fn copy_span(read: Py<PyAny>) -> build::CopySpan {
     Box::new(move |span| {
         Python::attach(|py| {
             let copy = || -> PyResult<Vec<u8>> {

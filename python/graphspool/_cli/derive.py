@@ -14,7 +14,7 @@ _OPTIONS = {
     "of": ("OWNER", "the node type or the relation that gets the column"),
     "over": ("RELATION", "for mean, sum and propagate: the relation to the neighbours"),
     "weights": ("COLUMN", "for mean, sum and propagate: an edge column that weighs the edges"),
-    "fit": ("SPLIT", "for standard and minmax: the split to fit on (default: train)"),
+    "fit": ("SPLIT", "for standard and minmax: the split to fit on, or all (default: train)"),
     "dtype": ("DTYPE", "float16, bfloat16, float32 or float64 (default: the source's)"),
     "name": ("NAME", "the new column (default: COLUMN if that is free, or COLUMN_OPERATION)"),
 }

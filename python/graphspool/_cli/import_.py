@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from .._importers import import_graph
+from .._jobs import import_graph
 from .common import add_json, add_memory, names, report
 from .info import describe_store
 
@@ -38,6 +38,13 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--no-copy", action="store_true", help="leave columns in their files, which must not change"
     )
+    parser.add_argument(
+        "--like",
+        metavar="OLD",
+        type=Path,
+        help="keep this store's node, class and category numbers, and derive its columns again",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace STORE, if it is a store")
     add_memory(parser)
     add_json(parser)
     group = parser.add_argument_group("a lone edge table", "What is not given is inferred.")
@@ -58,6 +65,8 @@ def run(args: argparse.Namespace) -> None:
         undirected=args.undirected,
         copy=not args.no_copy,
         memory=args.memory,
+        like=args.like,
+        overwrite=args.overwrite,
         **{name: getattr(args, name) for name in _TABLE_OPTIONS},
     )
     facts, text = describe_store(args.store)

@@ -1,7 +1,17 @@
 """The boundary with Rust: an engine's settings, and its formats as frozen dataclasses."""
 
 from .layouts import Layout, NeededStore, SeedLayout, Space, SpoolSummary, StoredLookup
-from .manifests import ArrayEntry, Manifest, NodeEntry, OwnerEntry, RelationEntry, damaged, is_spool
+from .manifests import (
+    ArrayEntry,
+    Manifest,
+    NodeEntry,
+    OwnerEntry,
+    RelationEntry,
+    Step,
+    damaged,
+    is_spool,
+    is_store,
+)
 from .per_process import PerProcess
 from .settings import Settings
 from .tenancy import chunks, lasting_memory, working_memory
@@ -19,10 +29,12 @@ __all__ = [
     "Settings",
     "Space",
     "SpoolSummary",
+    "Step",
     "StoredLookup",
     "chunks",
     "damaged",
     "is_spool",
+    "is_store",
     "lasting_memory",
     "working_memory",
 ]

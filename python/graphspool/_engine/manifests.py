@@ -108,6 +108,17 @@ class RelationEntry(OwnerEntry):
 
 
 @dataclass(frozen=True)
+class Step:
+    """A column that was added to a store after its import."""
+
+    #: A node type, or `SRC___RELATION___DST`.
+    of: str
+    name: str
+    #: `None` for an array of the user's.
+    record: Json | None
+
+
+@dataclass(frozen=True)
 class Manifest:
     id: str
     typed: bool
@@ -115,6 +126,8 @@ class Manifest:
     relations: tuple[RelationEntry, ...]
     #: Pairs of relations of which each lists the other's edges, flipped, in order.
     same_rows: tuple[tuple[tuple[str, ...], ...], ...]
+    #: Oldest first, with the columns that have been replaced since.
+    history: tuple[Step, ...] = ()
 
     @classmethod
     def of(cls, graph: _core.Graph) -> "Manifest":
@@ -140,12 +153,18 @@ class Manifest:
             own: Any = (name, of["symmetric"], of["reverse_of"], *arrays)
             return RelationEntry(*common(of, of["rows"], "___".join(name)), *own)
 
+        kinds = tuple(map(nodes, found["nodes"]))
+        relations = tuple(map(relation, found["relations"]))
+        owners: dict[str, OwnerEntry] = {of.name: of for of in kinds}
+        owners |= {"___".join(of.name): of for of in relations}
+        steps = [Step(of["of"], of["name"], of.get("record")) for of in attributes.get("history", [])]
         return cls(
             found["id"],
             found["typed"],
-            tuple(map(nodes, found["nodes"])),
-            tuple(map(relation, found["relations"])),
+            kinds,
+            relations,
             tuple(tuple(map(tuple, pair)) for pair in attributes.get("same_rows", [])),
+            tuple(steps or _steps_by_age(owners)),
         )
 
     def has_file(self, path: str) -> bool:
@@ -162,11 +181,32 @@ def _arrays(found: Json) -> Arrays:
     return {name: ArrayEntry.parse(array) for name, array in found.items()}
 
 
+def _steps_by_age(owners: Mapping[str, OwnerEntry]) -> list[Step]:
+    """The first release kept no history, but each file has the time when it was published."""
+    aged = []
+    for key, of in owners.items():
+        for name in of.derivations.keys() & of.columns.keys():
+            record: Any = of.derivations[name]
+            depth = 0
+            while isinstance(record, dict):
+                aged.append(((of.columns[name].modified_ns, key, name, depth), record))
+                record, depth = record.get("earlier"), depth - 1
+    return [Step(at[1], at[2], record) for at, record in sorted(aged, key=lambda of: of[0])]
+
+
 def is_spool(folder: Path) -> bool:
+    return _has_format(folder, b'"graphspool-spool"')
+
+
+def is_store(folder: Path) -> bool:
+    return _has_format(folder, b'"graphspool-store"')
+
+
+def _has_format(folder: Path, name: bytes) -> bool:
     """By the start of its manifest, which may be damaged further on."""
     try:
         with (folder / "manifest.json").open("rb") as file:
-            return b'"graphspool-spool"' in file.read(40)
+            return name in file.read(40)
     except OSError:
         return False
 

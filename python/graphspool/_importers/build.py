@@ -142,6 +142,7 @@ class _Recipe:
             "dst": self.type_numbers[dst],
             "ends": ends,
             "symmetric": both_ways and src == dst,
+            "keeps_repeats": relation.keeps_repeats and not undirected,
             "reverse": f"rev_{middle}" if both_ways and src != dst else None,
             "columns": self.columns(relation.columns, ends["shape"][0], f"edges{of}", of),
             "splits": self.splits(relation.splits, ends["shape"][0], of),
@@ -191,28 +192,36 @@ class _Recipe:
 
     def input(self, source: Source, name: str, refer: bool = False) -> dict[str, Any]:
         label = self.label(source, name)
-        location: dict[str, Any]
-        if isinstance(source, FileArray):
-            location = {"file": {"path": str(source.path.resolve()), "offset": source.offset}}
-            fortran = source.fortran
-            refer = refer and not source.path.is_relative_to(self.work)
-            if refer and not is_plain(source):
+        described = engine_input(source, label, self.arrays)
+        if refer and isinstance(source, FileArray) and not source.path.is_relative_to(self.work):
+            described["refer"] = is_plain(source)
+            if not is_plain(source):
                 self.spec.notes.append(f"copied {label}: it is big-endian or in Fortran order")
-                refer = False
+        return described
+
+
+def engine_input(
+    source: Source, label: str, arrays: list[Callable[[int, int], np.ndarray]]
+) -> dict[str, Any]:
+    """How the engine finds an array that it is to copy. One in memory joins `arrays`."""
+    location: dict[str, Any]
+    if isinstance(source, FileArray):
+        location = {"file": {"path": str(source.path.resolve()), "offset": source.offset}}
+        fortran = source.fortran
+    else:
+        fortran, location = False, {"memory": len(arrays)}
+        if isinstance(source, LiveArray):
+            arrays.append(source.span)
         else:
-            fortran, refer, location = False, False, {"memory": len(self.arrays)}
-            if isinstance(source, LiveArray):
-                self.arrays.append(source.span)
-            else:
-                fortran = source.flags.f_contiguous and not source.flags.c_contiguous
-                flat = bytes_of(np.ascontiguousarray(source.T if fortran else source))
-                self.arrays.append(lambda offset, count: flat[offset : offset + count])
-        return {
-            "label": label,
-            "location": location,
-            "dtype": dtype_name(source.dtype, label),
-            "shape": source.shape,
-            "fortran": fortran,
-            "big_endian": not source.dtype.isnative,
-            "refer": refer,
-        }
+            fortran = source.flags.f_contiguous and not source.flags.c_contiguous
+            flat = bytes_of(np.ascontiguousarray(source.T if fortran else source))
+            arrays.append(lambda offset, count: flat[offset : offset + count])
+    return {
+        "label": label,
+        "location": location,
+        "dtype": dtype_name(source.dtype, label),
+        "shape": source.shape,
+        "fortran": fortran,
+        "big_endian": not source.dtype.isnative,
+        "refer": False,
+    }

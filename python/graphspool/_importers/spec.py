@@ -9,6 +9,7 @@ import numpy as np
 from .._arrays import FileArray, LiveArray
 from .._base import RelationName
 from .._core import Engine
+from .._graph import InnerGraph
 
 Source = FileArray | np.ndarray | LiveArray
 
@@ -33,6 +34,8 @@ class RelationSpec:
     splits: dict[str, Source] = field(default_factory=dict)
     #: Add the other direction, whatever `--undirected` says.
     undirected: bool = False
+    #: Whether repeats then stay edges of their own. `--undirected` merges them all the same.
+    keeps_repeats: bool = False
 
 
 @dataclass
@@ -55,3 +58,5 @@ class Context:
     work: Path
     memory_bytes: int
     engine: Engine
+    #: The store whose node, class and category numbers are to be kept.
+    like: InnerGraph | None = None

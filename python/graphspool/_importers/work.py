@@ -2,17 +2,18 @@
 
 import dataclasses
 import importlib
+import itertools
 import math
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._arrays import FileArray
-from .._base import DamagedError, check_room, memory_limit
+from .._base import DamagedError, bar, check_room, memory_limit
 from .._engine import Settings
 from .spec import Context, Source
 
@@ -72,6 +73,16 @@ def pieces(context: Context, array: Source) -> Iterator[np.ndarray]:
         yield read_rows(array, start, stop)
 
 
+def id_pieces(context: Context, offsets: Any, text: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """A node type's original ids, some at a time: where each starts as int32, and their bytes."""
+    for start, stop in row_ranges(context, offsets.shape[0] - 1, 32):
+        bounds = read_rows(offsets, start, stop + 1).astype(np.int64)
+        cuts = np.flatnonzero(np.diff(bounds[:-1] // piece_bytes(context))) + 1
+        for first, last in itertools.pairwise([0, *cuts, stop - start]):
+            own = bounds[first : last + 1]
+            yield (own - own[0]).astype(np.int32), read_rows(text, int(own[0]), int(own[-1]))
+
+
 def flatten_lone(array: Source) -> Source:
     """`[N, 1]` as `[N]`."""
     if array.shape[1:] != (1,):
@@ -108,6 +119,47 @@ class Appender:
     @property
     def array(self) -> FileArray:
         return FileArray(self.path, 0, self.dtype, (self.rows, *self.row_shape))
+
+
+def partition(context: Context, array: Source, parts: Source, count: int) -> list[FileArray]:
+    """The rows of each of `count` parts, in order. `parts` has each row's, or -1 to drop it."""
+    outs = [Appender(context, array.dtype, array.shape[1:]) for _ in range(count)]
+    row_bytes = 32 + array.dtype.itemsize * math.prod(array.shape[1:])
+    # With many parts, larger pieces keep the writes long.
+    step = max(piece_bytes(context), context.memory_bytes // 16 * (count > 16)) // row_bytes + 1
+    with bar("copying rows", array.shape[0], "rows") as progress:
+        for start in range(0, array.shape[0], step):
+            rows, own = (read_rows(of, start, start + step) for of in (array, parts))
+            order = np.argsort(own, kind="stable")
+            bounds = np.searchsorted(own[order], np.arange(count + 1))
+            for at in np.flatnonzero(np.diff(bounds)):
+                outs[at].add(rows[order[bounds[at] : bounds[at + 1]]])
+            progress.update(len(rows))
+    return [out.array for out in outs]
+
+
+def scatter(
+    context: Context,
+    array: Source,
+    places: Source,
+    count: int,
+    others: Callable[[int, int], np.ndarray],
+) -> FileArray:
+    """`count` rows, with those of `array` at `places`. `others(start, stop)` makes the rest."""
+    row_bytes = 16 + 8 * math.prod(array.shape[1:])
+    step = context.memory_bytes // 8 // row_bytes + 1
+    windows = Appender(context, np.int32)
+    for piece in pieces(context, places):
+        windows.add(piece.astype(np.int64) // step)
+    starts = range(0, count, step)
+    parts = (partition(context, of, windows.array, len(starts)) for of in (array, places))
+    out = Appender(context, array.dtype, array.shape[1:])
+    for start, rows, own in zip(starts, *parts, strict=True):
+        window = others(start, min(start + step, count))
+        window[read_rows(own) - start] = read_rows(rows)
+        out.add(window)
+        rows.path.unlink()
+    return out.array
 
 
 def id_range(context: Context, start: int, stop: int) -> FileArray:

@@ -1,19 +1,16 @@
 """`derive`: a new column of a store, computed from one that it has."""
 
-import json
 import math
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
-from .. import _core
 from .._base import (
     InputError,
     Owner,
     PathLike,
     Size,
     explained,
-    is_reserved,
     one_of,
     spelling,
     unknown,
@@ -23,7 +20,8 @@ from .._base import (
 )
 from .._engine import ArrayEntry, Settings
 from .._graph import InnerColumn, InnerGraph, held_out_of_job, inner_graph, open_with
-from .products import NORMS, SHAPE, check_options
+from .columns import check_name, write_column
+from .products import NORMS, check_options
 
 OPERATIONS = ("mean", "sum", "propagate", "standard", "minmax", "cast", "quantize")
 _MOST_HOPS = 1000
@@ -61,7 +59,7 @@ def derive(
             stores floats in fewer bits.
         of: the node type or the relation that gets the column.
         over: the relation that leads to the neighbours, in either direction.
-        fit: the split whose rows alone give the scaling. By default "train".
+        fit: the split whose rows alone give the scaling, or "all". By default "train".
         dtype: float16, bfloat16, float32 or float64. By default that of `column`, or float32.
         name: by default `column` if that is free, or else `column` and the operation or dtype,
             as in `x_mean`, `x_float16` or `x_int8`. For "propagate", what comes before `_hop1`.
@@ -104,8 +102,8 @@ def derive(
         raise InputError(f"bits must be 8 or 4, not {bits!r}.")
     if operation == "cast" and dtype is None:
         raise InputError("cast needs a dtype, such as float16 or bfloat16.")
-    if name is not None and not (isinstance(name, str) and name):
-        raise InputError(f"name must be some text, not {name!r}.")
+    if name is not None:
+        check_name(name)
     hops = 1 if hops is None else whole_number(hops, "hops", 1, _MOST_HOPS)
     norm = one_of("sym" if norm is None else norm, "norm", NORMS) if propagates else operation
     settings = Settings.of(memory)
@@ -135,14 +133,13 @@ def derive(
         source = graph.column(column, owner)
     if scales:
         record["fit"] = fit = fit or "train"
-        rows = _entry(graph.split_rows(fit, owner))
-        job = {"scale": {"split": rows.as_json(), "standard": operation == "standard"}}
+        job = {"scale": {"split": _fitted(graph, owner, fit), "standard": operation == "standard"}}
     if quantizes:
         record["bits"] = bits = int(bits or 8)
         job = {"quantize": {"bits": bits}}
-        # A scaled column that is replaced still needs its shift and scale.
-        if name == column and column in graph.entry(owner).derivations:
-            record["earlier"] = graph.entry(owner).derivations[column]
+    # A scaled column that is replaced still needs its shift and scale.
+    if name == column and not gathers and column in graph.entry(owner).derivations:
+        record["earlier"] = graph.entry(owner).derivations[column]
 
     record["dtype"] = dtype = _dtype_name(dtype, source)
     listed = {}
@@ -153,32 +150,21 @@ def derive(
     if name is None:
         suffix = {"cast": dtype, "quantize": f"int{bits}"}.get(operation, operation)
         name = f"{column}_{suffix}" if column in graph.columns(owner) else column
-    if is_reserved(name, isinstance(owner, str), graph.typed):
-        raise InputError(f"batches have their own {name}. Give the column another name.")
-    if isinstance(owner, str):
-        place, key = {"nodes": graph.number(owner)}, owner
-    else:
-        at = graph.row_owner(owner)
-        place, key = {"relation": at}, "___".join(graph.relations[at])
-    engine = settings.engine()
-    request = {
-        "store_id": graph.store.manifest.id,
-        "owner": place,
-        "column": column,
-        "name": name,
-        "dtype": dtype,
-        "overwrite": bool(overwrite),
-        "operation": job,
-        "record": record,
-        "record_key": key,
-        "memory_bytes": engine.memory_bytes,
-        "threads": engine.threads,
-        "shape": SHAPE.get(),
-    }
-    made = json.loads(_core.derive(engine, graph.store.path, json.dumps(request)))
+    made = write_column(graph, owner, name, job, record, overwrite)
     if quantizes:
         _warn_if_no_smaller(source, inner_graph(open_with(store, settings)).column(name, owner))
     return {"name": name, **listed, "of": owner, **made}
+
+
+def _fitted(graph: InnerGraph, owner: Owner, fit: str) -> Any:
+    """The split's array, or `None` for all rows. A split that is named "all" comes first."""
+    splits = graph.splits(owner)
+    if fit not in splits and not graph.is_mask(fit, owner):
+        if fit == "all":
+            return None
+        error = unknown(f"split{graph.whose(owner)}", fit, splits)
+        raise InputError(f"{error} To fit on every row, pass --fit all (in Python, fit='all').")
+    return _entry(graph.split_rows(fit, owner)).as_json()
 
 
 def _warn_if_no_smaller(source: InnerColumn, quantised: InnerColumn) -> None:

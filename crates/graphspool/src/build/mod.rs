@@ -63,6 +63,9 @@ struct RelationRecipe {
     /// Shaped `[rows, 2]`.
     ends: Input,
     symmetric: bool,
+    /// Whether repeats are edges of their own, as in a multigraph.
+    #[serde(default)]
+    keeps_repeats: bool,
     /// The name of a reverse relation to add.
     reverse: Option<String>,
     columns: Inputs,
@@ -72,7 +75,7 @@ struct RelationRecipe {
 impl RelationRecipe {
     /// Repeats can be merged only if nothing refers to the rows.
     fn is_merged(&self) -> bool {
-        self.symmetric && self.columns.is_empty() && self.splits.is_empty()
+        self.symmetric && !self.keeps_repeats && self.columns.is_empty() && self.splits.is_empty()
     }
 }
 

@@ -99,6 +99,9 @@ fn check_relations(Manifest { relations, .. }: &Manifest) -> Result<(), String> 
 
 type ByName<T> = BTreeMap<String, T>;
 
+/// A column's name, its kind, the names in it, and where each of those starts in a row.
+type FramePart<'a> = (&'a str, &'a str, Vec<&'a str>, Vec<u64>);
+
 /// An attribute that is absent is empty.
 fn attribute<'a, T: Deserialize<'a> + Default>(
     manifest: &'a Manifest,
@@ -112,10 +115,15 @@ fn attribute<'a, T: Deserialize<'a> + Default>(
 fn check_attributes(manifest: &Manifest) -> Result<(), String> {
     attribute::<ByName<ByName<Vec<&str>>>>(manifest, "names", |_| true)?;
     attribute::<Vec<Vec<Vec<&str>>>>(manifest, "same_rows", |_| true)?;
+    let is_record = |of: &Value| of["operation"].is_string() && of["column"].is_string();
     attribute(manifest, "derived", |owners: &ByName<ByName<Value>>| {
-        let mut records = owners.values().flat_map(ByName::values);
-        records.all(|of| of["operation"].is_string() && of["column"].is_string())
+        owners.values().flat_map(ByName::values).all(is_record)
     })?;
+    attribute(manifest, "history", |steps: &Vec<Value>| {
+        let is_named = |of: &Value| of["of"].is_string() && of["name"].is_string();
+        steps.iter().all(|of| is_named(of) && (of["record"].is_null() || is_record(&of["record"])))
+    })?;
+    attribute::<ByName<ByName<Vec<FramePart>>>>(manifest, "frames", |_| true)?;
     let kinds = attribute(manifest, "original_ids", |kinds: &ByName<&str>| {
         kinds.values().all(|kind| ["int64", "uint64", "str"].contains(kind))
     })?;

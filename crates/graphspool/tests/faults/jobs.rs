@@ -202,7 +202,7 @@ pub fn derive_within(
         "record": {"operation": "sum", "column": "x"}, "record_key": "",
         "memory_bytes": 32 << 20, "threads": 1, "shape": shape,
     });
-    build::derive(&Io::new(disk), store, &typed(request)).map(drop)
+    build::derive(&Io::new(disk), store, &typed(request), &[]).map(drop)
 }
 
 /// Leaves the store with what version 1 had.

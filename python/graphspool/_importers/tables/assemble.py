@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ import pyarrow.compute as pc
 from ... import _core
 from ..._arrays import FileArray, describe
 from ..._base import InputError, bar
-from ..._graph import KIND, OFFSETS, ORDER, TEXT
+from ..._graph import KIND, OFFSETS, ORDER, TEXT, InnerColumn
+from ..like import OldColumn, check_types, old_columns
 from ..spec import Context, GraphSpec, NodeSpec, RelationSpec, Source
-from ..work import Appender, new_path, pieces, read_rows, row_ranges
+from ..work import Appender, id_pieces, new_path, pieces, read_rows, row_ranges, scatter
 from .cells import Ids, buffers, no_id
 from .columns import Categories, Gatherer, split_rows
 from .schema import EdgeTable, NodeTable, Schema, SplitFile
@@ -33,6 +35,17 @@ class _NodeType:
         self.source: tuple[Table, int] | None = None
         self.gatherer: Gatherer | None = None
         self.split: tuple[_Mentions, Categories] | None = None
+        #: How many nodes the old store has. They are numbered first, so the table's rows are then
+        #: only mentions, and a mapper of its own finds those that repeat.
+        self.old_count = 0
+        self.rows: tuple[_Mentions, _core.IdMapper] | None = None
+
+    def declare_old(self, context: Context) -> None:
+        if (old := context.like) is not None and old.has_node_type(self.name):
+            self.old_count, extras = old.count(self.name), old.node_entry(self.name).extras
+            offsets, text = (InnerColumn(old.store, extras[of], of) for of in (OFFSETS, TEXT))
+            for ids in id_pieces(context, offsets, text):
+                self.mapper.declare(*ids)
 
     def array(self, name: str, dtype: Any) -> FileArray:
         return describe(self.folder / name, dtype)
@@ -76,6 +89,21 @@ def _is_empty(text: pa.Array) -> np.ndarray:
     return np.diff(buffers(text)[0]) == 0
 
 
+def _old_rows(old: OldColumn | None, array: Source) -> InnerColumn | None:
+    rows = old.rows if old else None
+    return rows if rows is not None and rows.shape[1:] == array.shape[1:] else None
+
+
+def _other_rows(
+    array: Source, blank: float, old: InnerColumn | None, start: int, stop: int
+) -> np.ndarray:
+    """For the nodes that have no row in their table."""
+    rows = np.full((stop - start, *array.shape[1:]), blank, array.dtype)
+    if old is not None and start < len(old):
+        rows[: len(old) - start] = old[start:stop]
+    return rows
+
+
 def assemble(schema: Schema, context: Context, opened: Table | None = None) -> GraphSpec:
     """`opened` is the schema's only table, if that is open already."""
     return _Assembly(schema, context, opened).run()
@@ -88,13 +116,19 @@ class _Assembly:
         self.tables: list[Table] = []
         names = [table.name for table in schema.nodes]
         names += [end for table in schema.edges for r in table.relations for end in r.name[::2]]
-        share = context.memory_bytes // 2 // len(set(names))
-        self.types = {name: _NodeType(name, context, share) for name in dict.fromkeys(names)}
+        if context.like is not None:
+            check_types(context.like, schema.typed, dict.fromkeys(names), has_ids=True)
+            names = context.like.node_types + names
+        mappers = len(set(names)) + len(schema.nodes) * (context.like is not None)
+        self.share = context.memory_bytes // 2 // mappers
+        self.types = {name: _NodeType(name, context, self.share) for name in dict.fromkeys(names)}
 
     def run(self) -> GraphSpec:
         # Every table is opened before any is read, so that a wrong name shows at once.
         nodes = [self.open_nodes(plan) for plan in self.schema.nodes]
         edges = [self.open_edges(plan) for plan in self.schema.edges]
+        for node_type in self.types.values():
+            node_type.declare_old(self.context)
         for node_type in nodes:
             self.read_nodes(node_type)
         for table in edges:
@@ -118,7 +152,8 @@ class _Assembly:
         nodes, split = self.types[plan.name], plan.fields.split
         table = self.table(plan.file, plan, [plan.id, *plan.fields.refs()])
         nodes.source = table, table.column(plan.id)
-        nodes.gatherer = Gatherer(table, plan.fields, [nodes.source[1]], of_edges=False)
+        old = old_columns(self.context.like, plan.name)
+        nodes.gatherer = Gatherer(table, plan.fields, [nodes.source[1]], False, old)
         if isinstance(split, SplitFile):
             table = self.table(split.file, plan, [split.id, split.column])
             members = _Mentions(table, table.column(split.id), nodes, adds=False)
@@ -136,19 +171,26 @@ class _Assembly:
                     adds = plan.unknown == "add" or nodes.source is None
                     edges.ends[column, name] = _Mentions(edges.table, column, nodes, adds)
                 pair.append(edges.ends[column, name])
-            gatherer = Gatherer(edges.table, relation.fields, [end.column for end in pair], True)
+            taken, old = [end.column for end in pair], old_columns(self.context.like, relation.name)
+            gatherer = Gatherer(edges.table, relation.fields, taken, True, old)
             edges.relations.append((pair[0], pair[1], gatherer))
         return edges
 
     def read_nodes(self, nodes: _NodeType) -> None:
         assert nodes.source is not None and nodes.gatherer is not None
         table, column = nodes.source
-        ids = Ids(table, column)
+        ids, mapper = Ids(table, column), nodes.mapper
+        if nodes.old_count:
+            folder = new_path(self.context).with_suffix(".ids")
+            mapper = _core.IdMapper(self.context.engine, folder, self.share)
+            nodes.rows = _Mentions(table, column, nodes, adds=True), mapper
         for batch in table.batches(nodes.gatherer.columns):
             text = ids.read(batch[column])
             if (empty := _is_empty(text)).any():
                 raise no_id(batch[column], int(empty.argmax()), "Give the node one.")
-            nodes.mapper.declare(*buffers(text))
+            mapper.declare(*buffers(text))
+            if nodes.rows:
+                nodes.rows[0].push(text)
             nodes.gatherer.add(batch)
             nodes.declared += len(text)
         if nodes.split:
@@ -183,23 +225,44 @@ class _Assembly:
         files = {TEXT: ("text", "u1"), OFFSETS: ("offsets", "u8"), ORDER: ("order", "u4")}
         spec.extras = {name: nodes.array(*file) for name, file in files.items()}
         self.spec.attributes.setdefault(KIND, {})[nodes.name] = kind
+        if self.context.like is not None:
+            self.spec.notes.append(
+                f"kept the numbers of {nodes.old_count:,} nodes"
+                f"{self.context.like.whose(nodes.name)}, and added {count - nodes.old_count:,}"
+            )
         if nodes.source is None or nodes.gatherer is None:
             return
         table, column = nodes.source
+        numbers, known = None, 0
+        if nodes.rows:
+            numbers, repeat = nodes.rows[0].numbers(), nodes.rows[1].finish(0)[1]
+            known = sum(int((of < nodes.old_count).sum()) for of in pieces(self.context, numbers))
         if repeat:
             (before, at), (cells, again) = (table.cell(column, row) for row in repeat)
             raise cells.error(
                 again, f"is an id already ({before.place(at)}). Keep one of the rows."
             )
-        added = count - nodes.declared
+        lacking = nodes.old_count - known
+        added = count - nodes.declared - lacking
         if added:
             table.note(f"added {added:,} nodes that only edges name, with zeros for features")
-        columns, spec.splits = self.finish_fields(nodes.name, nodes.gatherer, nodes.declared, None)
+        if lacking:
+            table.note(f"{lacking:,} old nodes have no row: they keep their values, in no split")
+        columns, spec.splits = self.finish_fields(
+            nodes.name, nodes.gatherer, nodes.declared, None, numbers
+        )
         for name, array in columns.items():
             part = nodes.gatherer.parts[name]
             is_class = name == "y" or isinstance(part, Categories)
             blank = 0 if not is_class else np.nan if array.dtype.kind == "f" else -1
-            spec.columns[name] = self.padded(array, added, blank)
+            if numbers is None:
+                spec.columns[name] = self.padded(array, added, blank)
+                continue
+            old = _old_rows(nodes.gatherer.old.get(name), array) if lacking else None
+            if lacking and old is None:
+                table.note(f"the old store lacks their {name} as it was imported, so it is {blank}")
+            others = partial(_other_rows, array, blank, old)
+            spec.columns[name] = scatter(self.context, array, numbers, count, others)
         if nodes.split:
             members, names = nodes.split
             if (row := self.first_unknown(members)) is not None:
@@ -234,7 +297,7 @@ class _Assembly:
             for end in (src, dst):
                 self.append_kept(index, end.numbers(), keep)
             key = "___".join(plan.name)
-            columns, splits = self.finish_fields(key, gatherer, rows, keep)
+            columns, splits = self.finish_fields(key, gatherer, rows, keep, None)
             edge_index = dataclasses.replace(index.array, shape=(2, rows))
             self.spec.relations[plan.name] = RelationSpec(
                 edge_index, columns, splits, plan.undirected
@@ -249,7 +312,7 @@ class _Assembly:
             os.unlink(end.numbers().path)
 
     def finish_fields(
-        self, owner: str, gatherer: Gatherer, rows: int, keep: FileArray | None
+        self, owner: str, gatherer: Gatherer, rows: int, keep: FileArray | None, ids: Any
     ) -> tuple[dict[str, Source], dict[str, Source]]:
         def kept(array: FileArray) -> FileArray:
             if keep is None:
@@ -269,7 +332,7 @@ class _Assembly:
         if names := gatherer.names():
             self.spec.attributes.setdefault("names", {})[owner] = names
         codes = kept(gatherer.split.finish()) if gatherer.split else None
-        splits = gatherer.splits(rows, columns.get("time"), codes)
+        splits = gatherer.splits(rows, columns.get("time"), codes, ids)
         for name in (name for name, members in splits.items() if not members.shape[0]):
             gatherer.table.note(f"the split {name!r} is empty")
         return columns, splits

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from ..._arrays import FileArray
 from ..._base import InputError
+from ..like import OldColumn
 from ..spec import Context
 from ..work import Appender, pieces, read_rows, row_ranges
 from .cells import first, is_list, is_text, is_timelike, kind_of, names_in
@@ -52,12 +53,14 @@ class Numbers:
     """One column of numbers, dates or lists: int64 for as long as that holds it."""
 
     def __init__(
-        self, table: Table, column: int, role: str = "", fill: float | None = None
+        self, table: Table, column: int, role: str, fill: float | None, old: OldColumn | None
     ) -> None:
         self.table, self.column, self.role, self.fill = table, column, role, fill
         kind = kind_of(table, column, role == "time")
         self.values = Values(table, column, kind)
-        self.out = Appender(table.context, np.int64)
+        #: Floats stay floats in a month whose values happen to be whole.
+        self.old_float = old.dtype if old and "float" in old.dtype and role != "time" else None
+        self.out = Appender(table.context, np.float64 if self.old_float else np.int64)
         self.empty, self.least, self.largest = 0, 0.0, 0.0
         self.written_whole = self.is_whole = True
         #: What to raise if the column becomes floats.
@@ -106,8 +109,9 @@ class Numbers:
     def finish(self) -> FileArray:
         out, blank = self.out, "NaN" if self.fill is None else self.fill
         size, name = max(-self.least, self.largest), self.table.names[self.column]
-        if out.dtype == np.float64:
-            if self.role == "label" and self.written_whole and self.least >= 0:
+        if out.dtype == np.float64 and self.old_float != "float64":
+            are_classes = self.written_whole and self.least >= 0 and not self.old_float
+            if self.role == "label" and are_classes:
                 out, blank = Appender(out.context, np.int64), -1
                 for rows in pieces(out.context, self.out.array):
                     out.add(np.nan_to_num(rows, nan=-1))
@@ -121,10 +125,19 @@ class Numbers:
 
 
 class Categories:
-    """A column of names, each row with any number of them. They are numbered in sorted order."""
+    """A column of names, each row with any number of them. They are numbered in sorted order,
+    after those of `old`."""
 
-    def __init__(self, table: Table, column: int, most: int, separator: str | None = None) -> None:
+    def __init__(
+        self,
+        table: Table,
+        column: int,
+        most: int,
+        separator: str | None = None,
+        old: OldColumn | None = None,
+    ) -> None:
         self.table, self.column, self.most, self.separator = table, column, most, separator
+        self.old = old
         self.seen, self.empty = pa.array([], pa.string()), 0
         self.counts = Appender(table.context, np.int32)
         self.codes = Appender(table.context, np.int32)
@@ -154,24 +167,41 @@ class Categories:
                 self.table.note(f"{other!r} and {name!r} count as different values")
                 break
         is_numeric = all(re.fullmatch(r"-?[0-9]{1,30}", name) for name in names)
-        return sorted(names, key=lambda name: (int(name) if is_numeric else 0, name))
+        names.sort(key=lambda name: (int(name) if is_numeric else 0, name))
+        if self.old is None or self.old.names is None:
+            return names
+        known, source = set(self.old.names), repr(self.table.names[self.column])
+        new = [name for name in names if name not in known]
+        if self.old.has_places:
+            _note_left_out(self.table, new, f"values of {source}")
+            return self.old.names
+        if new:
+            self.table.note(f"{len(new):,} new values of {source} follow the old: {_some(new)}")
+        return self.old.names + new
 
     def read(self, ranges: list[tuple[int, int]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each of consecutive ranges: the row within it, and the number, of every name."""
-        rank = pc.index_in(self.seen, pa.array(self.names(), pa.string())).to_numpy()
+        rank = pc.index_in(self.seen, pa.array(self.names(), pa.string())).fill_null(-1).to_numpy()
         if self.empty:
             name = self.table.names[self.column]
             self.table.note(f"{self.empty:,} rows have nothing, NA or the like in {name!r}")
         done = 0
         for start, stop in ranges:
             rows = np.repeat(np.arange(stop - start), read_rows(self.counts.array, start, stop))
-            yield rows, rank[read_rows(self.codes.array, done, done + len(rows))]
+            codes = rank[read_rows(self.codes.array, done, done + len(rows))]
+            yield rows[codes >= 0], codes[codes >= 0]
             done += len(rows)
 
     def finish(self) -> FileArray:
         """Each row's number or -1; or, if some row has several, a flag for every name."""
-        context, width = self.table.context, len(self.seen)
+        context, width = self.table.context, len(self.names())
         several = any(counts.max() > 1 for counts in pieces(context, self.counts.array))
+        if self.old and several and not self.old.has_places:
+            raise InputError(
+                f"{self.table.source}: a cell of {self.table.names[self.column]!r} has several "
+                "names, and in the old store each has one. Correct it, or leave --like out."
+            )
+        several = self.old.has_places if self.old else several
         out = Appender(context, np.float32 if several else np.int64)
         ranges = list(row_ranges(context, self.counts.rows, 4 * width if several else 8))
         for (start, stop), (rows, codes) in zip(ranges, self.read(ranges), strict=True):
@@ -184,6 +214,17 @@ class Categories:
         return out.array
 
 
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + ", ..." * (len(names) > 5)
+
+
+def _note_left_out(table: Table, names: list[str], what: str) -> None:
+    if names:
+        table.note(
+            f"left out {len(names):,} new {what}, to keep the old store's width: {_some(names)}"
+        )
+
+
 def _flags(count: int, width: int, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
     flags = np.zeros((count, width), np.float32)
     flags[rows, codes] = 1
@@ -193,8 +234,11 @@ def _flags(count: int, width: int, rows: np.ndarray, codes: np.ndarray) -> np.nd
 class Features:
     """Numbers and lists side by side, and then a flag for each category, as float32."""
 
-    def __init__(self, table: Table, fields: Fields, taken: list[int]) -> None:
+    def __init__(
+        self, table: Table, fields: Fields, taken: list[int], old: OldColumn | None
+    ) -> None:
         self.table, self.fill, self.empty = table, fields.fill, 0
+        self.old_names = old.names if old else None
         categories = table.columns(fields.categories)
         named = {table.column(ref) for ref in fields.features if not re.search("[*?]", str(ref))}
         # A pattern leaves out the columns that have another meaning.
@@ -227,6 +271,9 @@ class Features:
 
     def names(self) -> list[str]:
         """What each place in a row holds. A list is named once, with its length."""
+        return self._own_names() if self.old_names is None else self.old_names
+
+    def _own_names(self) -> list[str]:
         names = self.table.names
         lengths = {
             values.column: f"[{values.width}]" * bool(values.width) for values in self.numbers
@@ -234,24 +281,56 @@ class Features:
         flags = [f"{names[c.column]}={name}" for c in self.categories for name in c.names()]
         return [names[at] + length for at, length in lengths.items()] + flags
 
+    def _old_places(self, old_names: list[str]) -> list[int]:
+        """Where each of the old places is in a row. -1 is a category that no row has now."""
+        own = self._own_names()
+        widths = [values.width or 1 for values in self.numbers]
+        starts = np.cumsum([0, *widths, *[1] * (len(own) - len(widths))]).tolist()
+        prefixes = [f"{self.table.names[part.column]}=".casefold() for part in self.categories]
+
+        def key(name: str) -> str:
+            """The letter case of a header does not count, and that of a category does."""
+            prefix = next((of for of in prefixes if name.casefold().startswith(of)), None)
+            return name.casefold() if prefix is None else prefix + name[len(prefix) :]
+
+        numbers = {key(name): at for at, name in enumerate(own)}
+        numbers |= {name: at for at, name in enumerate(own)}
+        places: list[int] = []
+        for name in old_names:
+            if (at := numbers.get(name, numbers.get(key(name)))) is not None:
+                places += range(starts[at], starts[at + 1])
+            elif key(name).startswith(tuple(prefixes)):
+                places.append(-1)
+            else:
+                raise InputError(
+                    f"{self.table.source}: the old store has the feature {name!r}, and these are "
+                    f"{_some(own)}. Give the same `features` and `categories`, or leave --like out."
+                )
+        used = set(places)
+        new = [name for name, start in zip(own, starts, strict=False) if start not in used]
+        _note_left_out(self.table, new, "features")
+        return places
+
     def finish(self) -> FileArray:
         if self.empty:
             became = (
                 "NaN, which a model cannot take: set `fill`" if self.fill is None else self.fill
             )
             self.table.note(f"{self.empty:,} empty features became {became}")
-        if not self.categories:
+        if not self.categories and self.names() == self._own_names():
             return self.out.array
         context, widths = self.table.context, [len(part.seen) for part in self.categories]
         width = self.out.row_shape[0] + sum(widths)
-        out = Appender(context, np.float32, (width,))
-        ranges = list(row_ranges(context, self.out.rows, 4 * width))
+        places = None if self.old_names is None else self._old_places(self.old_names)
+        out = Appender(context, np.float32, (width if places is None else len(places),))
+        ranges = list(row_ranges(context, self.out.rows, 4 * max(width, *out.row_shape)))
         readers = [part.read(ranges) for part in self.categories]
         for start, stop in ranges:
             flags = [
                 _flags(stop - start, n, *next(r)) for n, r in zip(widths, readers, strict=True)
             ]
-            out.add(np.hstack([read_rows(self.out.array, start, stop), *flags]))
+            rows = np.hstack([read_rows(self.out.array, start, stop), *flags])
+            out.add(rows if places is None else np.pad(rows, [(0, 0), (0, 1)])[:, places])
         return out.array
 
 
@@ -281,27 +360,35 @@ def _seconds(moment: Any) -> float:
 class Gatherer:
     """Everything that `Fields` asks of a table."""
 
-    def __init__(self, table: Table, fields: Fields, ends: list[int], of_edges: bool) -> None:
-        self.table, self.fields = table, fields
+    def __init__(
+        self,
+        table: Table,
+        fields: Fields,
+        ends: list[int],
+        of_edges: bool,
+        old: dict[str, OldColumn],
+    ) -> None:
+        self.table, self.fields, self.old = table, fields, old
         self.parts: dict[str, Numbers | Categories | Features] = {}
         self.split: Categories | None = None
         self.label_name = "edge_label" if of_edges else "y"
         taken = list(ends)
         if fields.label is not None:
             taken.append(table.column(fields.label))
-            self.parts[self.label_name] = self._single(taken[-1], "label", None)
+            self.parts[self.label_name] = self._single(self.label_name, taken[-1], "label", None)
         if fields.time is not None:
             taken.append(table.column(fields.time))
-            self.parts["time"] = Numbers(table, taken[-1], "time", fields.fill)
+            self.parts["time"] = Numbers(table, taken[-1], "time", fields.fill, None)
         if isinstance(fields.split, str | int):
             taken.append(table.column(fields.split))
             self.split = Categories(table, taken[-1], 64)
         self.columns = taken
         if fields.features or fields.categories:
-            features = Features(table, fields, taken)
+            name = "edge_attr" if of_edges else "x"
+            features = Features(table, fields, taken, old.get(name))
             if not features.columns:
                 raise InputError(f"{table.source}: `features` matches no free column. Check it.")
-            self.parts["edge_attr" if of_edges else "x"] = features
+            self.parts[name] = features
             self.columns += features.columns
         for at in table.columns(fields.columns):
             name = column_name(table.names[at])
@@ -311,13 +398,16 @@ class Gatherer:
                 or (of_edges and name in ("x", "y"))
             ):
                 name = f"{name}_{at + 1}"
-            self.parts[name] = self._single(at, "", fields.fill)
+            self.parts[name] = self._single(name, at, "", fields.fill)
             self.columns.append(at)
 
-    def _single(self, column: int, role: str, fill: float | None) -> Numbers | Categories:
-        if kind_of(self.table, column) == "text":
-            return Categories(self.table, column, MAX_CLASSES, self.fields.separator)
-        return Numbers(self.table, column, role, fill)
+    def _single(
+        self, name: str, column: int, role: str, fill: float | None
+    ) -> Numbers | Categories:
+        old = self.old.get(name)
+        if old.names is not None if old else kind_of(self.table, column) == "text":
+            return Categories(self.table, column, MAX_CLASSES, self.fields.separator, old)
+        return Numbers(self.table, column, role, fill, old)
 
     def add(self, batch: Batch) -> None:
         for part in filter(None, [*self.parts.values(), self.split]):
@@ -327,20 +417,20 @@ class Gatherer:
         """For each column of classes or features, what its numbers or places stand for."""
         return {name: p.names() for name, p in self.parts.items() if not isinstance(p, Numbers)}
 
-    def splits(self, rows: int, time: Any, codes: FileArray | None) -> dict[str, Any]:
-        """`time` and `codes` are those of the rows that were kept."""
+    def splits(self, rows: int, time: Any, codes: FileArray | None, ids: Any) -> dict[str, Any]:
+        """`time` and `codes` are those of the rows that were kept, and `ids` any of their own."""
         context, split = self.table.context, self.fields.split
         if self.split and codes:
-            return split_rows(context, pieces(context, codes), self.split.names())
+            return split_rows(context, pieces(context, codes), self.split.names(), ids)
         if isinstance(split, TimeSplit):
             starts = [_seconds(moment) for moment in split.starts.values()]
             if starts != sorted(starts):
                 raise InputError(f"{self.table.source}: `val` must start before `test`. Swap them.")
             codes_of = (np.searchsorted(starts, t, "right") for t in pieces(context, time))
-            return split_rows(context, codes_of, ["train", *split.starts])
+            return split_rows(context, codes_of, ["train", *split.starts], ids)
         if isinstance(split, RandomSplit):
             random, bounds = np.random.default_rng(split.seed), np.cumsum([*split.shares.values()])
             draws = (random.random(stop - start) for start, stop in row_ranges(context, rows, 8))
             codes_of = (np.searchsorted(bounds, draw, "right") for draw in draws)
-            return split_rows(context, codes_of, [*split.shares, "train"])
+            return split_rows(context, codes_of, [*split.shares, "train"], ids)
         return {}

@@ -193,10 +193,10 @@ def _split(section: _Section, root: Path, key: Ref | None) -> Split:
     if not parts:
         raise InputError(f"{section.where}: give `val`, `test` or both.")
     if isinstance(split, RandomSplit) and not (
-        all(share > 0 for share in parts.values()) and sum(parts.values()) < 1 and split.seed >= 0
+        all(share >= 0 for share in parts.values()) and sum(parts.values()) <= 1 and split.seed >= 0
     ):
         raise InputError(
-            f"{section.where}: `val` and `test` are shares that add up to less than 1, and `seed` "
+            f"{section.where}: `val` and `test` are shares that add up to 1 at most, and `seed` "
             "is not negative. Correct them."
         )
     return split

@@ -12,6 +12,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use self::neighbours::Neighbours;
+use self::scale::Scaling;
+use super::{CopySpan, Input};
 use crate::Result;
 use crate::base::error::{fail, show_bytes};
 use crate::io::folder::{self, Volume};
@@ -45,6 +47,9 @@ pub struct Request {
     threads: usize,
     /// For tests, in place of the planner's choice.
     shape: Option<Shape>,
+    /// What the history starts with, in a store that has derived columns and no history yet.
+    #[serde(default)]
+    history: Vec<Value>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -63,11 +68,15 @@ enum Operation {
         neighbours: Neighbours,
         names: Vec<String>,
     },
-    /// The split is a list of rows, or a mask.
+    /// The split is a list of rows, or a mask. Without one, all rows are fitted.
     Scale {
-        split: ArrayEntry,
+        split: Option<ArrayEntry>,
         standard: bool,
     },
+    /// As an earlier job has fitted it.
+    Rescale(Scaling),
+    /// The caller's own array, whose length it has checked. It gets no record.
+    Given(Input),
     Cast,
     /// `dtype` is the source's.
     Quantize {
@@ -87,13 +96,13 @@ struct Job<'a> {
     pool: rayon::ThreadPool,
 }
 
-/// Returns the record that was kept.
-pub fn derive(io: &Io, path: &Path, request: &Request) -> Result<Value> {
+/// Returns the record that was kept. `arrays` are what `Location::Memory` refers to.
+pub fn derive(io: &Io, path: &Path, request: &Request, arrays: &[CopySpan]) -> Result<Value> {
     if request.memory_bytes < LEAST_BYTES {
         let (given, least) = (show_bytes(request.memory_bytes), show_bytes(LEAST_BYTES));
         fail!(Budget, "a memory budget of {given} is too small to derive. Give at least {least}.");
     }
-    Store::change(io, path, |store| add_column(io, store, request))
+    Store::change(io, path, |store| add_column(io, store, request, arrays))
 }
 
 impl Owner {
@@ -112,7 +121,7 @@ impl Owner {
     }
 }
 
-fn add_column(io: &Io, store: Store, request: &Request) -> Result<Value> {
+fn add_column(io: &Io, store: Store, request: &Request, arrays: &[CopySpan]) -> Result<Value> {
     let (path, name, manifest) = (&store.path, &request.name, &store.manifest);
     if manifest.id != request.store_id {
         fail!(Damaged, "{}: was replaced meanwhile. Try again.", path.display());
@@ -134,6 +143,7 @@ fn add_column(io: &Io, store: Store, request: &Request) -> Result<Value> {
         Operation::Propagate { neighbours, names } => {
             return job.propagate(neighbours, &gathered(neighbours)[&request.column], names);
         }
+        Operation::Given(input) => return job.copy(input, arrays),
         Operation::Neighbours(of) => &gathered(of)[&request.column],
         _ => &columns[&request.column],
     })?;
@@ -145,22 +155,25 @@ fn add_column(io: &Io, store: Store, request: &Request) -> Result<Value> {
     job.check_space(row_bytes)?;
 
     let (source, file) = (Arc::new(source), job.file(0, name));
-    let convert = |scaling| {
+    let mut record = request.record.clone();
+    let mut convert = |scaling: Option<&Scaling>| {
+        if let Some(Scaling { shift, scale }) = scaling {
+            record.extend([("shift".into(), json!(shift)), ("scale".into(), json!(scale))]);
+        }
         let mut out = ArrayWriter::for_rows(io, &file, request.dtype, row_bytes as u64)?;
         job.convert(&source, scaling, &mut out)?;
         out.finish(source.decoded_shape_of(rows))
     };
-    let mut record = request.record.clone();
     let array = match &request.operation {
         Operation::Neighbours(of) | Operation::Propagate { neighbours: of, .. } => {
             job.multiply(&job.adjacency(of)?, source.clone(), (name, &file))?
         }
         Operation::Scale { split, standard } => {
-            let scaling = job.fit(&source, &job.table(split)?, *standard)?;
-            record.insert("shift".into(), json!(scaling.shift));
-            record.insert("scale".into(), json!(scaling.scale));
-            convert(Some(&scaling))?
+            let split = split.as_ref().map(|split| job.table(split)).transpose()?;
+            convert(Some(&job.fit(&source, split.as_ref(), *standard)?))?
         }
+        Operation::Rescale(scaling) => convert(Some(scaling))?,
+        Operation::Given(_) => unreachable!("it has no source"),
         Operation::Cast => convert(None)?,
         &Operation::Quantize { bits } => {
             let (array, error) = job.quantize(&source, bits, &file)?;
@@ -209,6 +222,37 @@ impl Job<'_> {
         self.store.path.join(super::file_name(&format!("{}-", self.prefix), number, name))
     }
 
+    fn copy(&self, input: &Input, arrays: &[CopySpan]) -> Result<Value> {
+        let name = &self.request.name;
+        self.refuse_existing(name)?;
+        self.check_space(input.row_bytes() as usize)?;
+        let mut out =
+            ArrayWriter::for_rows(self.io, &self.file(0, name), input.dtype, input.row_bytes())?;
+        let mut reader = Reader::new(self.io, Reader::ARENA_BYTES);
+        input.read(&mut reader, arrays, |rows| out.push(rows))?;
+        let array = out.finish(input.shape.clone())?;
+        self.publish(&mut self.store.manifest.clone(), name, array, Value::Null)?;
+        Ok(Value::Null)
+    }
+
+    /// A null `record` ends all that was known of an earlier column of this name.
+    fn remember(&self, attributes: &mut Map<String, Value>, name: &str, record: Value) {
+        let Request { record_key: key, history, .. } = self.request;
+        let history = attributes.entry("history").or_insert_with(|| json!(history));
+        let step = json!({"of": key, "name": name, "record": record});
+        history.as_array_mut().expect("checked when the store was opened").push(step);
+        if !record.is_null() {
+            attributes.entry("derived").or_insert_with(|| json!({}))[key][name] = record;
+            return;
+        }
+        for facts in ["derived", "names"] {
+            let of_owner = attributes.get_mut(facts).and_then(|facts| facts.get_mut(key));
+            if let Some(Value::Object(columns)) = of_owner {
+                columns.remove(name);
+            }
+        }
+    }
+
     /// Adds a column, whose file has been synced, to `manifest`, and makes that the store's.
     fn publish(
         &self,
@@ -219,8 +263,7 @@ impl Job<'_> {
     ) -> Result<()> {
         let (Self { io, request, .. }, path) = (self, &self.store.path);
         let replaced = request.owner.columns(manifest).insert(name.into(), array);
-        let records = manifest.attributes.entry("derived").or_insert_with(|| json!({}));
-        records[&request.record_key][name] = record;
+        self.remember(&mut manifest.attributes, name, record);
         folder::sync(io, path)?;
         Store::write_manifest(io, path, manifest)?;
         let replaced = replaced.iter().flat_map(ArrayEntry::with_checksums);

@@ -1,5 +1,7 @@
 //! Columns made row by row: scaled ones, and casts.
 
+use serde::Deserialize;
+
 use super::{Job, numbers, width_of};
 use crate::Result;
 use crate::base::error::fail;
@@ -9,6 +11,7 @@ use crate::rows::Table;
 use crate::store::{ArrayWriter, Dtype};
 
 /// Each element becomes `(element - shift) / scale`.
+#[derive(Deserialize)]
 pub struct Scaling {
     pub shift: Vec<f64>,
     pub scale: Vec<f64>,
@@ -50,8 +53,31 @@ impl Moments {
 }
 
 impl Job<'_> {
-    /// Reads the split's rows only, each once. NaN and infinities are passed over.
-    pub(super) fn fit(&self, source: &Table, split: &Table, standard: bool) -> Result<Scaling> {
+    /// On the rows of `split`, or on all. NaN and infinities are passed over.
+    pub(super) fn fit(
+        &self,
+        source: &Table,
+        split: Option<&Table>,
+        standard: bool,
+    ) -> Result<Scaling> {
+        let (mut moments, mut values) = (vec![Moments::NONE; width_of(source)], Vec::new());
+        let mut add = |row: &[u8]| {
+            numbers::decode(source.decoded_dtype(), row, &mut values);
+            moments.iter_mut().zip(&values).for_each(|(moments, &value)| moments.add(value));
+        };
+        match split {
+            Some(split) => self.read_split(source, split, add)?,
+            None => self.read_rows(source, |rows| {
+                rows.chunks(source.decoded_row_bytes().max(1)).for_each(&mut add);
+                Ok(())
+            })?,
+        }
+        let (shift, scale) = moments.iter().map(|each| each.shift_and_scale(standard)).unzip();
+        Ok(Scaling { shift, scale })
+    }
+
+    /// Gives `sink` the split's decoded rows, each once.
+    fn read_split(&self, source: &Table, split: &Table, mut sink: impl FnMut(&[u8])) -> Result<()> {
         let runs = self.work.join("runs");
         let mut sorter = Sorter::new(self.io, &runs, self.spare_bytes, self.request.threads);
         let mut rows = 0..;
@@ -63,31 +89,23 @@ impl Job<'_> {
         if sorter.count() == 0 {
             fail!(
                 Input,
-                "{}: the split to fit on is empty. Name another.",
+                "{}: the split to fit on is empty. Name another, or fit on every row with --fit all.",
                 self.store.path.display()
             );
         }
         let task = self.io.monitor.task("fitting", sorter.count(), "rows");
         let mut reader = Reader::new(self.io, Reader::ARENA_BYTES);
-        let mut moments = vec![Moments::NONE; width_of(source)];
-        let (mut last, mut values, mut decoded) = (None, Vec::new(), Vec::new());
+        let (mut last, mut decoded) = (None, Vec::new());
         sorter.finish(|sorted| {
             let is_new = |&row: &u64| last.replace(row) != Some(row);
             let rows: Vec<u64> = sorted.iter().copied().filter(is_new).collect();
             source.check_rows(&rows)?;
             source.read_sorted(&mut reader, &rows, |_, row| {
-                numbers::decode(
-                    source.decoded_dtype(),
-                    source.decoded(row, &mut decoded),
-                    &mut values,
-                );
-                moments.iter_mut().zip(&values).for_each(|(moments, &value)| moments.add(value));
+                sink(source.decoded(row, &mut decoded));
                 Ok(())
             })?;
             task.advance(sorted.len() as u64)
-        })?;
-        let (shift, scale) = moments.iter().map(|each| each.shift_and_scale(standard)).unzip();
-        Ok(Scaling { shift, scale })
+        })
     }
 
     pub(super) fn convert(
