@@ -13,6 +13,7 @@ import pytest
 from stores import assert_arrays, read_store
 
 import graphspool
+from graphspool._importers import igb
 
 torch = pytest.importorskip("torch")
 
@@ -337,3 +338,49 @@ def test_a_saved_object_needs_a_torch_that_runs_none_of_its_code(tmp_path, monke
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1+cu121"))
     with pytest.raises(graphspool.Error, match=r"needs torch 2\.6"):
         graphspool.import_graph(tmp_path / "data.pt", tmp_path / "store")
+
+
+def test_igb_splits_the_full_set_as_its_loaders_do(tmp_path, monkeypatch):
+    monkeypatch.setattr(igb, "_FULL_PAPERS", 20)
+    monkeypatch.setattr(igb, "_FULL_LABELLED", {"y": 10})
+    arrays = {"paper__cites__paper/edge_index": [[0, 1]], "paper/node_label_19": np.zeros(20)}
+    for more, sizes in (({}, [6, 2, 2]), ({"paper__topic__fos/edge_index": [[9, 0]]}, [12, 4, 4])):
+        save_arrays(tmp_path / "full/processed", arrays | more)
+        splits = load(tmp_path / "full").node.splits
+        assert [len(splits[name]) for name in ("train", "val", "test")] == sizes
+
+
+def test_graphbolt_arrays_with_no_name(tmp_path):
+    root = tmp_path / "set"
+    save_arrays(root, {"e": [[0], [1]], "a": np.eye(3), "b": [4, 5, 6], "ids": [2], "labels": [1]})
+    (root / "metadata.yaml").write_text("""
+        graph: {nodes: [{num: 3}], edges: [{format: numpy, path: e.npy}]}
+        feature_data:
+          - {domain: node, format: numpy, path: a.npy}
+          - {domain: node, name: null, format: numpy, path: b.npy}
+        tasks:
+          - train_set: [{data: [{format: numpy, path: ids.npy}, {format: numpy, path: labels.npy}]}]
+    """)
+    nodes = load(root).node
+    expected = {"x": np.eye(3), "b": [4, 5, 6], "y": [-1, -1, 1], "train": [2]}
+    assert_arrays(nodes.columns | nodes.splits, expected)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_sparse_features_are_stored_dense(tmp_path, rng):
+    geometric, sparse = map(pytest.importorskip, ("torch_geometric.data", "scipy.sparse"))
+    x = torch.from_numpy(rng.random((400, 500), np.float32)).mul(9).sub(8).relu()
+    for form in (x.to_sparse(), x.to_sparse_csr(), x.to_sparse_csc(), sparse.csc_array(x.numpy())):
+        data = geometric.Data(form, torch.tensor([[0], [1]]), other=x.to_sparse())
+        notes = graphspool.import_graph(data, tmp_path / "s", memory="32MiB", overwrite=True)
+        assert_arrays(read_store(tmp_path / "s").node.columns, {"x": x.numpy()})
+        assert any(note.startswith("left out other: it is sparse") for note in notes)
+
+
+def test_the_callers_allow_list_stays_as_it_was(tmp_path):
+    geometric = pytest.importorskip("torch_geometric.data")
+    torch.save(geometric.Data(torch.rand(2, 1), torch.tensor([[0], [1]])), tmp_path / "data.pt")
+    with torch.serialization.safe_globals([geometric.Data]):
+        before = set(torch.serialization.get_safe_globals())
+        load(tmp_path / "data.pt")
+        assert set(torch.serialization.get_safe_globals()) == before

@@ -138,7 +138,7 @@ def test_a_store_that_the_model_does_not_fit(predict, tmp_path):
 
 def test_rows_go_under_the_ids_of_the_tables(tmp_path):
     parquet = pytest.importorskip("pyarrow.parquet", reason="it writes Parquet")
-    pytest.importorskip("duckdb", reason="it imports tables")
+    pytest.importorskip("pyarrow", reason="it imports tables")
     names = [f"n{7 * row % 40:03}" for row in range(40)]
     rows = "".join(f"{name},{int(name[1:]) % 2},{int(name[1:]) % 2 * 2 - 1}\n" for name in names)
     (tmp_path / "nodes.csv").write_text("id,y,sign\n" + rows)

@@ -1,7 +1,7 @@
 """Arrays that are read by rows: in a file, or in memory that stays the user's."""
 
 from .array import Array, file_behind, read_rows
-from .cutting import cut, shape_of, stays_a_tensor
+from .cutting import cut, is_instance, shape_of, stays_a_tensor
 from .indexing import Rows, bytes_of
 from .live import SMALL_BYTES, LiveArray, Watch, dtype_of, plain
 from .mappings import file_of, is_mapped_for_writing
@@ -31,6 +31,7 @@ __all__ = [
     "edge_index_of",
     "file_behind",
     "file_of",
+    "is_instance",
     "is_mapped_for_writing",
     "is_plain",
     "matrices_of",

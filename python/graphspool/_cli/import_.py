@@ -13,13 +13,15 @@ _TABLE_OPTIONS = {
     "dst": ("COLUMN", "the edges' destinations"),
     "time": ("COLUMN", "the edges' times: numbers or dates"),
     "columns": ("A,B", "the other columns to keep (default: those of numbers or dates)"),
+    "relation_column": ("COLUMN", "make one relation for each name in it, as for triples"),
     "bipartite": (None, "whether sources and destinations are two node types"),
     "unknown": ("drop", "drop the rows with an empty end"),
     "header": (None, "whether there is a row of names"),
-    "delimiter": ("CHARACTER", "between columns; also tab, or space for any run of spaces"),
+    "delimiter": ("CHARACTER", "between columns, such as ; or ::, or tab, or space for any run of spaces"),
     "encoding": ("NAME", "of the text, if not UTF-8, UTF-16 or Windows-1252"),
     "comments": (None, "whether # starts a comment, where it may be part of an id"),
-    "verbatim": (None, "take ids like NULL and 2.0 as they are written"),
+    "verbatim": (None, "take ids like NULL and 2.0, and classes like NA, as they are written"),
+    "adjacency": (None, "each row is a node and then its neighbours"),
     "decimal": ("MARK", "a point or a comma"),
     "dates": ("ORDER", "dmy, mdy, ymd, or excel for serial numbers"),
 }
@@ -30,7 +32,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "source",
         metavar="SOURCE",
-        help="a data set's folder or archive, a folder of .npy files, a .pt file, an edge "
+        help="a data set's folder or archive, a folder of .npy files, a .pt or .npz file, an edge "
         "table (a file, a folder or a quoted glob), or a .toml file that describes several tables",
     )
     parser.add_argument("store", metavar="STORE", type=Path, help="the store to make")
@@ -49,13 +51,14 @@ def add_parser(subparsers: Any) -> None:
     add_json(parser)
     group = parser.add_argument_group("a lone edge table", "What is not given is inferred.")
     for name, (metavar, text) in _TABLE_OPTIONS.items():
-        if name == "verbatim":
-            group.add_argument("--verbatim", action="store_const", const=True, help=text)
+        flag = f"--{name.replace('_', '-')}"
+        if name in ("verbatim", "adjacency"):
+            group.add_argument(flag, action="store_const", const=True, help=text)
         elif metavar is None:
-            group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=text)
+            group.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
         else:
             parse: Any = names if name == "columns" else str
-            group.add_argument(f"--{name}", metavar=metavar, type=parse, help=text)
+            group.add_argument(flag, metavar=metavar, type=parse, help=text)
 
 
 def run(args: argparse.Namespace) -> None:

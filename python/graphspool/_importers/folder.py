@@ -19,7 +19,7 @@ def read(root: Path) -> GraphSpec:
     notes: list[str] = []
     arrays = _arrays(root, notes)
     if "edge_index" in arrays:
-        return _untyped(arrays, notes)
+        return untyped(arrays, notes)
     folders = sorted(p for p in root.iterdir() if p.is_dir() and not p.name.startswith("."))
     spec = GraphSpec(True, {}, {}, notes=notes)
     notes += [f"left out {of.path}: it is in no type's folder" for of in arrays.values()]
@@ -66,7 +66,7 @@ def _sort(arrays: dict[str, FileArray]) -> tuple[dict[str, Source], dict[str, So
     return columns, splits
 
 
-def _untyped(arrays: dict[str, FileArray], notes: list[str]) -> GraphSpec:
+def untyped(arrays: dict[str, FileArray], notes: list[str]) -> GraphSpec:
     """A column belongs to the edges if its name starts with `edge_`, or if only their number fits
     its length."""
     edges = arrays.pop("edge_index")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import FileArray, describe
-from .._base import EDGE, NODE, InputError, RelationName, unknown
+from .._base import EDGE, NODE, InputError, RelationName, free_name, unknown
 from . import pickles
 from .matrices import read_matrix
 from .spec import Context, GraphSpec, NodeSpec, RelationSpec, Source
@@ -38,6 +38,13 @@ def read(folder: Path, context: Context) -> GraphSpec:
     raise InputError(f"{path}: not valid for GraphBolt: {cause}. Correct it.")
 
 
+def _item_names(given: list[Any]) -> list[str]:
+    """The arrays of a set that have no name are its seeds, and then its labels."""
+    taken = {"seeds" if name == "seed_nodes" else name for name in given}
+    usual = iter([name for name in ("seeds", "labels") if name not in taken])
+    return [next(usual, f"data{at}") if of is None else str(of) for at, of in enumerate(given)]
+
+
 class _Reader:
     def __init__(self, folder: Path, context: Context) -> None:
         self.folder, self.context = folder, context
@@ -61,7 +68,8 @@ class _Reader:
             else:
                 edges = self.array(entry)
             spec.relations[self.relation_name(entry.get("type"))] = RelationSpec(edges)
-        for entry in (meta.get("feature_data") or []) + (graph.get("feature_data") or []):
+        features = (meta.get("feature_data") or []) + (graph.get("feature_data") or [])
+        for entry in sorted(features, key=lambda entry: entry.get("name") is None):
             self.add_column(entry)
         for at, task in enumerate(meta.get("tasks") or []):
             self.add_task(task, str(task.get("name") or f"task{at}"))
@@ -95,7 +103,8 @@ class _Reader:
         return self.spec.nodes[key]
 
     def add_column(self, entry: dict[str, Any]) -> None:
-        name, owner = str(entry["name"]), entry.get("type")
+        is_named = entry.get("name") is not None
+        name, owner = str(entry["name"]) if is_named else "feat", entry.get("type")
         if entry["domain"] == "node":
             columns, name = self.nodes(owner).columns, _NODE_COLUMNS.get(name, name)
         elif entry["domain"] == "edge":
@@ -103,6 +112,9 @@ class _Reader:
             name = _EDGE_COLUMNS.get(name, name)
         else:
             raise unknown(f"domain in {self.path}:", entry["domain"], ["node", "edge"])
+        if not is_named and name in columns:
+            name = Path(entry["path"]).stem
+            name = free_name(name, columns) if name in columns else name
         array = self.array(entry)
         columns[name] = flatten_lone(array) if name == "y" else array
 
@@ -113,7 +125,8 @@ class _Reader:
         kept = []
         for key, split in _SETS.items():
             for group in task.get(key) or []:
-                arrays = {entry.get("name", "seeds"): self.array(entry) for entry in group["data"]}
+                names = _item_names([entry.get("name") for entry in group["data"]])
+                arrays = dict(zip(names, map(self.array, group["data"]), strict=True))
                 owner = group.get("type") if self.spec.typed else NODE
                 seeds = arrays.get("seeds", arrays.get("seed_nodes"))
                 if seeds is not None and len(flatten_lone(seeds).shape) == 1:

@@ -39,7 +39,8 @@ def read(folder: Path, context: Context) -> GraphSpec:
         if label in papers.columns:
             count = papers.columns[label].shape[0]
             suffix = label.removeprefix("y")
-            if count == _FULL_PAPERS:
+            # IGB's own loaders split only the labelled papers, but all in the typed graph.
+            if count == _FULL_PAPERS and len(relations) == 1:
                 count = _FULL_LABELLED[label]
             elif suffix and papers.splits:
                 continue

@@ -27,7 +27,7 @@ def reader_of(
             spec = recognise.read(absolute(source), context, options)
         else:
             recognise.refuse_options(type(source).__name__, options)
-            spec = pyg_data.read(source)
+            spec = pyg_data.read(source, context)
         if like is not None:
             conform(spec, like, context)
         return spec

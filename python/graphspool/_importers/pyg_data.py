@@ -21,8 +21,9 @@ from .._arrays import (
     value_column,
     values_of,
 )
-from .._base import EDGE, NODE, InputError, Owner, RelationName, is_tensor, warn
-from .spec import GraphSpec, NodeSpec, RelationSpec, Source
+from .._base import EDGE, NODE, InputError, Owner, RelationName, is_tensor, show_size, warn
+from .densifying import dense_rows, is_sparse
+from .spec import Context, GraphSpec, NodeSpec, RelationSpec, Source
 
 TOPOLOGY = ("edge_index", *KEYS, "num_nodes")
 _SAMPLED_EDGES = 16
@@ -246,7 +247,7 @@ def read_topology(data: Any) -> GraphSpec:
     return spec
 
 
-def read(data: Any) -> GraphSpec:
+def read(data: Any, context: Context) -> GraphSpec:
     spec, storages = with_same_rows(read_topology(data)), owners(data)
     for name, nodes in spec.nodes.items():
         nodes.count = storages[name].num_nodes if nodes.count is None else nodes.count
@@ -261,14 +262,20 @@ def read(data: Any) -> GraphSpec:
             values[value_column(key)] = values_of(storage[key])
         for key, value in values.items():
             label = f"{key} of {owner!r}" if spec.typed else key
-            if (source := source_of(value, label)) is not None:
+            source = source_of(value, label)
+            is_features = key in ("x", "edge_attr") and is_sparse(value)
+            if is_features and (source := dense_rows(value, context)) is not None:
+                size = show_size(source.nbytes)
+                spec.notes.append(f"{label} is sparse, and is stored as dense rows: {size}")
+            if source is not None:
                 target.columns[key] = source
                 kept.add((id(storage), key))
     for storage in data.stores:
         left = [key for key in storage if key not in TOPOLOGY and (id(storage), key) not in kept]
         of = "" if storage._key is None else f" of {storage._key!r}"
-        spec.notes += [
-            f"left out {key}{of}: not a dense array of numbers with a row for each node or edge"
-            for key in left
-        ]
+        for key in left:
+            cause = "not a dense array of numbers with a row for each node or edge"
+            if is_sparse(storage[key]):
+                cause = "it is sparse. Only x and edge_attr are made dense, if the disk has room"
+            spec.notes.append(f"left out {key}{of}: {cause}")
     return spec

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from .._base import InputError, MissingError
-from . import folder, graphbolt, igb, mag240m, ogb, saved_data, tables
+from . import folder, graphbolt, igb, mag240m, npz, ogb, saved_data, tables
 from .archives import is_archive, unpack
 from .spec import Context, GraphSpec
-from .tables.finding import tables_under
+from .tables.finding import published_table, tables_under
 
 _LAYOUTS = (mag240m, igb, graphbolt, ogb)
 #: How far below the given folder a data set is looked for, and in how many folders of a level.
@@ -32,7 +32,10 @@ def read(path: Path, context: Context, options: dict[str, Any]) -> GraphSpec:
     spec = None
     if path.is_file() and path.suffix.lower() in (".pt", ".pth"):
         refuse_options(path, options)
-        spec = saved_data.read(path)
+        spec = saved_data.read(path, context)
+    elif path.is_file() and path.suffix.lower() == ".npz":
+        refuse_options(path, options)
+        spec = npz.read(path, context)
     elif path.is_dir():
         spec = _read_folder(path, context, options)
     return spec or tables.read(path, context, options)
@@ -69,6 +72,8 @@ def _read_folder(path: Path, context: Context, options: dict[str, Any]) -> Graph
         raise InputError(f"{path}: is graphspool's own already. Open it with graphspool.open.")
     if next(tables_under(path), None):
         return None
+    if table := published_table(path):
+        return tables.read(table, context, options)
     archives = [child for child in path.iterdir() if is_archive(child)]
     if len(archives) == 1:
         return read(archives[0], context, options)

@@ -9,10 +9,10 @@ from typing import Any
 from .._base import DamagedError, InputError, check_room, check_safe_to_load
 from . import pyg_data
 from .pickles import refusal
-from .spec import GraphSpec
+from .spec import Context, GraphSpec
 
 
-def read(path: Path) -> GraphSpec:
+def read(path: Path, context: Context) -> GraphSpec:
     """The tensors are mapped, and the pickle may name only PyG's containers."""
     check_room("torch")
     try:
@@ -31,6 +31,8 @@ def read(path: Path) -> GraphSpec:
         storage.NodeStorage,
         storage.EdgeStorage,
     ]
+    # torch takes all of these off its list afterwards, also those that were on it before.
+    allowed = [kind for kind in allowed if kind not in torch.serialization.get_safe_globals()]
     try:
         with torch.serialization.safe_globals(allowed):
             saved = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
@@ -49,4 +51,4 @@ def read(path: Path) -> GraphSpec:
         saved = saved[-1].from_dict(saved[0]) if is_dict else saved[0]
     if not isinstance(saved, Data | HeteroData):
         raise InputError(f"{path}: holds a {type(saved).__name__}. Save a PyG Data or HeteroData.")
-    return pyg_data.read(saved)
+    return pyg_data.read(saved, context)

@@ -33,8 +33,8 @@ def import_graph(
             and its derived columns are made again, with their old shift and scale.
         overwrite: replace `store`, if that is a store, once the new one is whole.
         table_options: for a lone edge table, those of `graphspool import`: `src`, `dst`, `time`,
-            `columns`, `bipartite`, `unknown`, `header`, `delimiter`, `encoding`, `comments`,
-            `decimal`, `dates` and `verbatim`.
+            `columns`, `relation_column`, `bipartite`, `unknown`, `header`, `delimiter`, `encoding`,
+            `comments`, `decimal`, `dates`, `verbatim` and `adjacency`.
     """
     settings, overwrite = Settings.of(memory), flag(overwrite, "overwrite")
     old = None if like is None else inner_graph(open_with(absolute(like, "like"), settings))

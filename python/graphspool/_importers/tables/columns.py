@@ -11,14 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._arrays import FileArray
-from ..._base import InputError
+from ..._base import InputError, bar
 from ..like import OldColumn
 from ..spec import Context
 from ..work import Appender, pieces, read_rows, row_ranges
-from .cells import first, is_list, is_text, is_timelike, kind_of, names_in
+from .cells import Batch, Cells, first, is_list, is_text
+from .reader import Table
 from .schema import Fields, RandomSplit, TimeSplit
-from .table import Batch, Cells, Table
-from .values import Values
 
 MAX_CATEGORIES = 4096
 MAX_CLASSES = 1 << 18
@@ -56,8 +55,7 @@ class Numbers:
         self, table: Table, column: int, role: str, fill: float | None, old: OldColumn | None
     ) -> None:
         self.table, self.column, self.role, self.fill = table, column, role, fill
-        kind = kind_of(table, column, role == "time")
-        self.values = Values(table, column, kind)
+        self.values = table.values(column, role == "time")
         #: Floats stay floats in a month whose values happen to be whole.
         self.old_float = old.dtype if old and "float" in old.dtype and role != "time" else None
         self.out = Appender(table.context, np.float64 if self.old_float else np.int64)
@@ -65,7 +63,7 @@ class Numbers:
         self.written_whole = self.is_whole = True
         #: What to raise if the column becomes floats.
         self.too_long: InputError | None = None
-        if kind == "date":
+        if self.values.kind == "date":
             table.note(f"read {table.names[column]!r} as dates, in seconds since 1970 (UTC)")
 
     def add(self, batch: Batch) -> None:
@@ -109,6 +107,7 @@ class Numbers:
     def finish(self) -> FileArray:
         out, blank = self.out, "NaN" if self.fill is None else self.fill
         size, name = max(-self.least, self.largest), self.table.names[self.column]
+        is_time = self.values.kind == "date" or self.table.is_timelike(self.column)
         if out.dtype == np.float64 and self.old_float != "float64":
             are_classes = self.written_whole and self.least >= 0 and not self.old_float
             if self.role == "label" and are_classes:
@@ -117,7 +116,7 @@ class Numbers:
                     out.add(np.nan_to_num(rows, nan=-1))
             elif self.role == "time":
                 out.convert(np.int64 if self.is_whole and size < 2**63 else np.float64)
-            elif size < _FLOAT32_EXACT and not (self.values.kind == "date" or is_timelike(name)):
+            elif size < _FLOAT32_EXACT and not is_time:
                 out.convert(np.float32)
         if self.empty:
             self.table.note(f"{self.empty:,} empty cells in {name!r} became {blank}")
@@ -135,16 +134,18 @@ class Categories:
         most: int,
         separator: str | None = None,
         old: OldColumn | None = None,
+        verbatim: bool = False,
     ) -> None:
+        """With `verbatim`, NA and the like are names."""
         self.table, self.column, self.most, self.separator = table, column, most, separator
-        self.old = old
+        self.old, self.verbatim = old, verbatim
         self.seen, self.empty = pa.array([], pa.string()), 0
         self.counts = Appender(table.context, np.int32)
         self.codes = Appender(table.context, np.int32)
 
     def add(self, batch: Batch) -> None:
         cells = batch[self.column]
-        rows, names = names_in(cells, self.separator)
+        rows, names = self.table.categories(cells, self.separator, self.verbatim)
         self.seen = pc.unique(pa.concat_arrays([self.seen, pc.unique(names)]))
         codes = pc.index_in(names, self.seen)
         if len(self.seen) > self.most:
@@ -184,7 +185,8 @@ class Categories:
         rank = pc.index_in(self.seen, pa.array(self.names(), pa.string())).fill_null(-1).to_numpy()
         if self.empty:
             name = self.table.names[self.column]
-            self.table.note(f"{self.empty:,} rows have nothing, NA or the like in {name!r}")
+            others = "" if self.verbatim else ", NA or the like (see --verbatim)"
+            self.table.note(f"{self.empty:,} rows of {name!r} have nothing{others}")
         done = 0
         for start, stop in ranges:
             rows = np.repeat(np.arange(stop - start), read_rows(self.counts.array, start, stop))
@@ -243,13 +245,11 @@ class Features:
         named = {table.column(ref) for ref in fields.features if not re.search("[*?]", str(ref))}
         # A pattern leaves out the columns that have another meaning.
         spare = set(taken + categories) - named
-        self.numbers = [
-            Values(table, at, kind_of(table, at))
-            for at in table.columns(fields.features)
-            if at not in spare
-        ]
+        self.numbers = [table.values(at) for at in table.columns(fields.features) if at not in spare]
+        verbatim = bool(table.reading.verbatim)
         self.categories = [
-            Categories(table, at, MAX_CATEGORIES, fields.separator) for at in categories
+            Categories(table, at, MAX_CATEGORIES, fields.separator, None, verbatim)
+            for at in categories
         ]
         self.out = Appender(table.context, np.float32, (len(self.numbers),))
         self.columns = [part.column for part in self.numbers] + categories
@@ -405,13 +405,26 @@ class Gatherer:
         self, name: str, column: int, role: str, fill: float | None
     ) -> Numbers | Categories:
         old = self.old.get(name)
-        if old.names is not None if old else kind_of(self.table, column) == "text":
-            return Categories(self.table, column, MAX_CLASSES, self.fields.separator, old)
+        if old.names is not None if old else self.table.kind(column) == "text":
+            separator, verbatim = self.fields.separator, bool(self.table.reading.verbatim)
+            return Categories(self.table, column, MAX_CLASSES, separator, old, verbatim)
         return Numbers(self.table, column, role, fill, old)
 
     def add(self, batch: Batch) -> None:
         for part in filter(None, [*self.parts.values(), self.split]):
             part.add(batch)
+
+    def finish(self) -> tuple[dict[str, FileArray], FileArray | None]:
+        """The columns, and the number of each row's split if a column names that."""
+        columns = {}
+        with bar("writing the columns", len(self.parts), "columns") as progress:
+            for name, part in self.parts.items():
+                columns[name] = part.finish()
+                if isinstance(part, Categories):
+                    source = self.table.names[part.column]
+                    self.table.note(f"numbered the {len(part.seen):,} values of {source!r}")
+                progress.update(1)
+        return columns, self.split.finish() if self.split else None
 
     def names(self) -> dict[str, list[str]]:
         """For each column of classes or features, what its numbers or places stand for."""
@@ -419,6 +432,12 @@ class Gatherer:
 
     def splits(self, rows: int, time: Any, codes: FileArray | None, ids: Any) -> dict[str, Any]:
         """`time` and `codes` are those of the rows that were kept, and `ids` any of their own."""
+        splits = self._splits(rows, time, codes, ids)
+        for name in (name for name, members in splits.items() if not members.shape[0]):
+            self.table.note(f"the split {name!r} is empty")
+        return splits
+
+    def _splits(self, rows: int, time: Any, codes: FileArray | None, ids: Any) -> dict[str, Any]:
         context, split = self.table.context, self.fields.split
         if self.split and codes:
             return split_rows(context, pieces(context, codes), self.split.names(), ids)

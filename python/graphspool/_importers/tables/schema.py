@@ -1,5 +1,6 @@
 """Which tables make the graph, and what their columns mean."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,46 @@ from ..._base import InputError, RelationName
 
 #: A column's name, or its position counted from 1.
 Ref = str | int
+#: In place of a relation's name, where a column gives one for each row.
+ANY_NAME = "*"
+UNKNOWN_CHOICES = ("error", "drop", "add")
+#: A column of ids, in the header of a file for Neo4j's or Neptune's bulk loader.
+BULK_KEY = re.compile(r"~(id|from|to)|[^:]*:(ID|(?i:START_ID|END_ID))(\(.*\))?(\{.*\})?")
 
 _CHOICES = {"decimal": (".", ","), "dates": ("dmy", "mdy", "ymd", "excel")}
+
+
+class Place(int):
+    """A column's position counted from 1, where a plain number might be its name."""
+
+
+@dataclass(frozen=True)
+class Files:
+    """Several files, folders or globs that make one table."""
+
+    paths: tuple[Path, ...]
+
+    @property
+    def name(self) -> str:
+        return Path(str(self)).name
+
+    def __str__(self) -> str:
+        return str(self.paths[0]) + f" and {len(self.paths) - 1} more" * (len(self.paths) > 1)
+
+
+TableSource = Path | Files
+
+
+@dataclass(frozen=True)
+class Banner:
+    """What the first lines of a file declare."""
+
+    format: str
+    symmetric: bool
+    bipartite: bool
+    #: Of the matrix, whose ids count from 1.
+    shape: tuple[int, int] | None = None
+    entries: int | None = None
 
 
 def option(name: str, value: str) -> str:
@@ -29,16 +68,18 @@ class Reading:
     comments: bool | None = None
     decimal: str | None = None
     dates: str | None = None
-    #: Whether ids like NULL and 2.0 stand for themselves.
+    #: Whether ids like NULL and 2.0, and classes like NA, stand for themselves.
     verbatim: bool | None = None
+    #: Whether each row is a node and its neighbours.
+    adjacency: bool | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in (None, *choices):
                 raise InputError(f"{name} is {getattr(self, name)!r}. Choose one of {choices}.")
         named = {"tab": "\t", "\\t": "\t", "space": " "}.get(self.delimiter or "", self.delimiter)
-        if named is not None and (len(named.encode()) != 1 or named in '"\r\n'):
-            raise InputError(f"delimiter is {named!r}. Give one character, 'tab' or 'space'.")
+        if named is not None and (not named or set(named) & set('"\r\n')):
+            raise InputError(f"delimiter is {named!r}. Give what parts the cells, or tab or space.")
         object.__setattr__(self, "delimiter", named)
         try:
             "a".encode(self.encoding or "ascii")
@@ -51,7 +92,8 @@ class Reading:
 @dataclass(frozen=True)
 class SplitFile:
     file: Path
-    id: Ref
+    #: By default as in the node table.
+    id: Ref | None
     column: Ref
 
 
@@ -85,32 +127,37 @@ class Fields:
     #: What an empty feature or time becomes.
     fill: float | None = None
 
+    def roles(self) -> list[Ref]:
+        """The columns that have a meaning of their own, and so are no ends."""
+        return [ref for ref in (self.label, self.time, self.split) if isinstance(ref, str | int)]
+
     def refs(self) -> list[Ref]:
-        lone = [ref for ref in (self.label, self.time, self.split) if isinstance(ref, str | int)]
-        return [*self.features, *self.categories, *self.columns, *lone]
+        return [*self.features, *self.categories, *self.columns, *self.roles()]
 
 
 @dataclass
 class NodeTable:
     name: str
-    file: Path
+    file: TableSource
     reading: Reading
-    id: Ref
+    id: Ref | None
     fields: Fields
 
 
 @dataclass
 class EdgeRelation:
     name: RelationName
-    src: Ref
-    dst: Ref
+    src: Ref | None
+    dst: Ref | None
     fields: Fields
     undirected: bool = False
+    #: The column that names each row's relation, if `name` has `ANY_NAME`.
+    named_by: Ref | None = None
 
 
 @dataclass
 class EdgeTable:
-    file: Path
+    file: TableSource
     reading: Reading
     #: What becomes of a row with an end that is no node: "error", "drop" or "add".
     unknown: str
@@ -123,3 +170,5 @@ class Schema:
     typed: bool
     nodes: list[NodeTable]
     edges: list[EdgeTable]
+    #: The node types whose ids are the numbers from 1 to a count.
+    counts: dict[str, int] = field(default_factory=dict)

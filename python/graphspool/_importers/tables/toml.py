@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ..._base import EDGE, NODE, InputError, unknown
+from .decoding import decoded
 from .schema import (
+    ANY_NAME,
+    UNKNOWN_CHOICES,
     EdgeRelation,
     EdgeTable,
     Fields,
@@ -20,14 +23,12 @@ from .schema import (
     SplitFile,
     TimeSplit,
 )
-from .text import decoded
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-UNKNOWN_CHOICES = ("error", "drop", "add")
 _REQUIRED: Any = object()
 _KINDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false",
           list: "a list", dict: "a table", datetime.date: "a date"}  # fmt: skip
@@ -84,17 +85,17 @@ def read_schema(path: Path) -> Schema:
     if not edges:
         raise InputError(f"{path}: `edges` is empty. Add an [[edges]] table.")
     plain_nodes = isinstance(nodes.get("file"), str)
-    typed = len(edges) > 1 or "relation" in _Section(edges[0], f"{path}, [[edges]]").values
+    keys = _Section(edges[0], f"{path}, [[edges]]").values
+    typed = len(edges) > 1 or "relation" in keys
     typed = typed or bool(nodes and not plain_nodes)
     if typed and plain_nodes:
         raise InputError(f"{path}: the edges have types, so write [nodes.TYPE] for [nodes].")
 
-    schema = Schema(typed, [], [])
+    schema = Schema(typed or "relation_column" in keys, [], [])
     for name, values in ({NODE: nodes} if plain_nodes else nodes).items():
         section = _Section(values, f"{path}, [nodes{'.' + name if typed else ''}]")
         file = _path(root, section.get("file", (str,), _REQUIRED))
-        key = section.ref("id", 1)
-        fields = _fields(section, root, key)
+        key, fields = section.ref("id"), _fields(section, root, of_nodes=True)
         schema.nodes.append(NodeTable(name, file, _reading(section, reading), key, fields))
         section.close()
     groups: dict[Path, list[_Section]] = {}
@@ -104,7 +105,7 @@ def read_schema(path: Path) -> Schema:
     schema.edges = [_edges(file, group, root, reading, typed) for file, group in groups.items()]
 
     names = [relation.name for table in schema.edges for relation in table.relations]
-    for repeated in (name for name in names if names.count(name) > 1):
+    for repeated in (name for name in names if names.count(name) > 1 and name[1] != ANY_NAME):
         raise InputError(f"{path}: relation {repeated} is there twice. Name its files by one glob.")
     ends = dict.fromkeys(end for name in names for end in name[::2])
     for table in schema.nodes:
@@ -121,7 +122,7 @@ def _path(root: Path, text: str) -> Path:
 
 
 def _reading(section: _Section, defaults: Reading) -> Reading:
-    flags = ("header", "comments", "verbatim")
+    flags = ("header", "comments", "verbatim", "adjacency")
     values = {
         name: section.get(name, (bool,) if name in flags else (str,), default)
         for name, default in dataclasses.asdict(defaults).items()
@@ -144,12 +145,16 @@ def _edges(file: Path, group: list[_Section], root: Path, base: Reading, typed: 
                 raise InputError(
                     f"{section.where}: `{key}` differs for the same file. Give it once."
                 )
-        name = tuple(section.get("relation", (list,), _REQUIRED if typed else EDGE))
+        named_by = section.ref("relation_column")
+        untyped = EDGE if named_by is None else (NODE, ANY_NAME, NODE)
+        name = tuple(section.get("relation", (list,), _REQUIRED if typed else untyped))
         if len(name) != 3 or not all(isinstance(part, str) and part for part in name):
             raise InputError(f'{section.where}: write relation = ["SOURCE", "NAME", "TARGET"].')
-        ends = section.ref("src", 1), section.ref("dst", 2)
+        if named_by is not None and name[1] != ANY_NAME:
+            raise InputError(f'{section.where}: its column names the relations, so write "*" here.')
+        ends, fields = (section.ref("src"), section.ref("dst")), _fields(section, root, False)
         undirected = section.get("undirected", (bool,), False)
-        relations.append(EdgeRelation(name, *ends, _fields(section, root, None), undirected))
+        relations.append(EdgeRelation(name, *ends, fields, undirected, named_by))
         section.close()
     policy = common.get("unknown", (str,), "error")
     if policy not in UNKNOWN_CHOICES:
@@ -157,7 +162,7 @@ def _edges(file: Path, group: list[_Section], root: Path, base: Reading, typed: 
     return EdgeTable(file, _reading(common, base), policy, relations)
 
 
-def _fields(section: _Section, root: Path, key: Ref | None) -> Fields:
+def _fields(section: _Section, root: Path, of_nodes: bool) -> Fields:
     fields = Fields(
         features=section.refs("features"),
         categories=section.refs("categories"),
@@ -169,17 +174,17 @@ def _fields(section: _Section, root: Path, key: Ref | None) -> Fields:
         fill=section.get("fill", (int, float)),
     )
     if isinstance(fields.split, dict):
-        fields.split = _split(_Section(fields.split, f"{section.where}, split"), root, key)
+        fields.split = _split(_Section(fields.split, f"{section.where}, split"), root, of_nodes)
     if isinstance(fields.split, TimeSplit) and fields.time is None:
         raise InputError(f"{section.where}: a split by time needs `time`. Name its column.")
     return fields
 
 
-def _split(section: _Section, root: Path, key: Ref | None) -> Split:
+def _split(section: _Section, root: Path, of_nodes: bool) -> Split:
     split: Split
-    if key is not None and "file" in section.values:
+    if of_nodes and "file" in section.values:
         file = _path(root, section.get("file", (str,)))
-        split = SplitFile(file, section.ref("id", key), section.ref("column", "split"))
+        split = SplitFile(file, section.ref("id"), section.ref("column", "split"))
         section.close()
         return split
     by = section.get("by", (str,), _REQUIRED)

@@ -1,7 +1,4 @@
-"""How a text table is laid out, judged from its first lines.
-
-Where two readings are both plausible and would give different graphs, this raises.
-"""
+"""How a text table is laid out, judged from its first lines."""
 
 import csv
 import re
@@ -9,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._base import InputError
-from .schema import Reading, option
+from ...._base import InputError
+from ..schema import Banner, Reading, option
 
 #: What people and programs write for "no value", in lower case.
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n", "-", "?")
@@ -30,10 +27,14 @@ _HEADER_WORDS = SOURCE_WORDS | TARGET_WORDS | {"id", "node", "name", "label", "w
 PLAIN_COMMENT = re.compile(r"#+(\s|$)")
 #: What may be a comment at the end of a row. `Store #12` is not.
 END_COMMENT = r"[ \t]+# +\S.*|(?<=\d) +#[A-Za-z].*"
+#: How to ask for adjacency lists, in a message.
+ADJACENCY = f"{option('adjacency', 'true')}, and --bipartite if those are another type of node"
 #: No delimiter: the table has one column.
 NO_DELIMITER = "\x1f"
 _DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces", "|": "bars"}
 _MAX_PREAMBLE_ROWS = 20
+#: Of a column, as against the words of a title.
+_NAME = re.compile(r"[a-z_][\w.]*|\w*[a-z][A-Z_]\w*|[A-Z_\d]+")
 
 #: The index of the line after a row, and the row's cells.
 Row = tuple[int, list[str]]
@@ -49,9 +50,13 @@ class Dialect:
     skip: int
     sample: list[list[str]]
     titles: list[str]
+    banner: Banner | None = None
 
-    def describe(self) -> str:
-        between = _DELIMITER_NAMES.get(self.delimiter, repr(self.delimiter))
+    def describe(self, given: str | None) -> str:
+        """`given` is the delimiter as the user has named it."""
+        if self.banner:
+            return f"read as {self.banner.format}" + ", undirected" * self.banner.symmetric
+        between = _DELIMITER_NAMES.get(self.delimiter, repr(given or self.delimiter))
         parts = [f"{between} between columns"] if self.width > 1 else []
         named = [name for name in self.names or [] if name]
         shown = ", ".join(named[:8]) + ", ..." * (len(named) > 8)
@@ -167,7 +172,7 @@ def sniff(path: Path, lines: list[str], reading: Reading, wanted: list[str]) -> 
         skip, names = rows[at]
         sample = [cells for _, cells in rows[at + 1 :]]
         width = max(width if at + 1 < len(rows) else 0, len(names))
-        names = _widen(path, rows[at], sample, width)
+        names = _widen(path, rows[at], sample, width, reading)
         titles = [delimiter.join(filter(None, cells)) for _, cells in rows[:at]]
         return Dialect(
             delimiter, names, width, skip, [r for r in sample if len(r) == width], titles
@@ -198,15 +203,23 @@ def _is_title(cells: list[str], rows: list[Row], width: int) -> bool:
     return len(cells) != width and is_value(rows[-1][1][0])
 
 
-def _widen(path: Path, header: Row, sample: list[list[str]], width: int) -> list[str]:
+def _widen(
+    path: Path, header: Row, sample: list[list[str]], width: int, reading: Reading
+) -> list[str]:
     line, names = header
     if len(names) == width or not any(any(cells[len(names) :]) for cells in sample):
         return names + [""] * (width - len(names))
     if len(names) == width - 1 and _counts_rows([cells[0] for cells in sample]):
         return ["", *names]
+    # One cell more is as likely a row's name, in front.
+    may_run_on = len(names) < width - 1
+    if may_run_on and reading.header:
+        return names + [f"{names[-1]}_{at + 2}" for at in range(width - len(names))]
+    remedy = f" If its last name is for all the rest, pass {option('header', 'true')}."
     raise InputError(
         f"{path}, line {line}: the header has {len(names)} names, and the rows have {width} "
-        "cells. Name every column, and quote any cell that holds the delimiter."
+        f"cells. Name every column, and quote any cell that holds the delimiter.{remedy * may_run_on}"
+        f" If the line is a title, start it with '# '."
     )
 
 
@@ -246,6 +259,8 @@ def _header_words(cells: list[str], below: list[list[str]]) -> int:
 
 def _verdict(cells: list[str], below: list[list[str]]) -> bool | None:
     """Whether `cells` name the columns of the rows below. `None` if that cannot be told."""
+    if len(cells) > 2 and not cells[0] and cells[1] == "0" and _counts_rows(cells[1:]):
+        return True  # pandas' index, and columns that have no names
     typed = _typed_columns(cells, below)
     filled = [at for at in typed if not is_blank(cells[at])]
     named = [at for at in filled if not is_value(cells[at]) and not _is_amount(cells[at])]
@@ -305,14 +320,21 @@ def _find_header(
     for at, (_, cells) in enumerate(rows[:_MAX_PREAMBLE_ROWS]):
         if _has_names(cells, wanted):
             return at
-    found = None
+    found = short = None
     for at, (line, cells) in enumerate(rows[:_MAX_PREAMBLE_ROWS]):
-        filled = sum(map(bool, cells))
-        if filled < min(2, width) or (len(cells) < width - 1 and not is_value(cells[0])):
+        if sum(map(bool, cells)) < min(2, width):
+            continue
+        if len(cells) < width - 1 and not is_value(cells[0]):
+            short = at if _header_words(cells, []) or all(map(_NAME.fullmatch, cells)) else None
             continue
         below = [row for _, row in rows[at + 1 :] if len(row) == width]
         if len(cells) != width and below and _verdict(below[0], below[1:]) is True and below[1:]:
             continue
+        if short is not None and found is None:
+            # Names above the first row are its header, even if they are too few.
+            verdict = _verdict(cells, below) if below else not any(map(is_value, cells)) and None
+            if verdict is False or (verdict is None and _header_words(rows[short][1], [])):
+                return short
         if reading.header:
             is_above = below[1:] and not _header_words(cells, [])
             if (

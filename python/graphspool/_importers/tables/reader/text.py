@@ -1,11 +1,10 @@
-"""Text tables, read a block of whole rows at a time."""
+"""Text tables: from blocks of rows to cells."""
 
-import codecs
 import csv
+import dataclasses
 import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,106 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ..._base import InputError
-from ..archives import OPENERS, unpacking
-from .dialect import PLAIN_COMMENT, Dialect, sniff, split_line, without_end_comments
-from .schema import Reading, option
+from ...._base import InputError
+from ..decoding import blocks
+from ..schema import Reading, option
+from .banners import declared
+from .dialect import ADJACENCY, PLAIN_COMMENT, Dialect, sniff, split_line, without_end_comments
 
 _HEAD_BYTES, _HEAD_LINES = 1 << 16, 200
-_MAX_ROW_BYTES = 16 << 20
-_NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook. Save the table as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the table as CSV",
-    b"\x93NUMPY": "a .npy array. Import the folder that holds edge_index.npy",
-    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
-}
-
-
-@contextmanager
-def _open(path: Path, encoding: str | None) -> Iterator[tuple[Any, Any]]:
-    """The file, and its content unpacked, without a byte order mark, in UTF-8 if not in 8 bits."""
-    with unpacking(path), path.open("rb") as raw:
-        suffix, stream = path.suffix.lower(), raw
-        if suffix in OPENERS:
-            stream = OPENERS[suffix](raw)
-        elif suffix == ".zst":
-            stream = io.BufferedReader(pa.CompressedInputStream(raw, "zstd"))
-        start = stream.peek(32)
-        for magic, what in _NOT_TEXT.items():
-            if start.startswith(magic):
-                raise InputError(f"{path}: not a text table: it is {what}.")
-        if start.startswith(codecs.BOM_UTF8):
-            stream.read(len(codecs.BOM_UTF8))
-        elif start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            encoding = encoding or "utf-16"
-        try:
-            yield raw, codecs.EncodedFile(stream, "utf-8", encoding) if encoding else stream
-        except UnicodeError as error:
-            raise InputError(f"{path}: not valid {encoding} ({error}). Check --encoding.") from None
-
-
-def _to_utf8(block: bytes, path: Path, notes: dict[str, None]) -> bytes:
-    if b"\0" in block:
-        raise InputError(
-            f"{path}: has NUL bytes, which text has not. Remove them or, for UTF-16 without a "
-            f"byte order mark, pass {option('encoding', 'utf-16-le')}."
-        )
-    if not block.isascii():
-        try:
-            block.decode()
-        except UnicodeDecodeError:
-            block = _from_windows(block, notes).encode()
-    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
-
-
-def _from_windows(block: bytes, notes: dict[str, None]) -> str:
-    if block.decode(errors="ignore").isascii():
-        notes["read as Windows-1252, since it is not UTF-8"] = None
-        return block.decode("cp1252")
-    # A stray byte must not change how the rest is read, or an id would get two spellings.
-    notes["read as UTF-8 mixed with Windows-1252. If it is neither, pass --encoding"] = None
-    return re.sub(
-        "[\udc80-\udcff]+",
-        lambda stray: stray[0].encode(errors="surrogateescape").decode("cp1252"),
-        block.decode(errors="surrogateescape"),
-    )
-
-
-def _blocks(path: Path, encoding: str | None, size: int, notes: dict[str, None]) -> Iterator[Any]:
-    """UTF-8 that ends with a row, and how far into the file that is."""
-    with _open(path, encoding) as (raw, stream):
-        rest, is_last = b"", False
-        while not is_last:
-            more = stream.read(size)
-            block, is_last = rest + more, not more
-            end = len(block) if is_last else block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
-            if not is_last and b'"' in block and block.count(b'"', 0, end) % 2:
-                # The last quote opens a cell that runs on, or is a stray one: stop before it.
-                end = _before_open_quote(block, end) or end * (len(block) > 4 * size)
-            if len(block) - end > _MAX_ROW_BYTES:
-                raise InputError(f"{path}: a row is longer than 16 MiB. Is it a table?")
-            rest = block[end:]
-            if end:
-                try:
-                    text = _to_utf8(block[:end], path, notes)
-                except UnicodeDecodeError:
-                    raise InputError(
-                        f"{path}: neither UTF-8 nor Windows-1252. Name its encoding, as in "
-                        f"{option('encoding', 'shift_jis')}."
-                    ) from None
-                yield text if text.endswith(b"\n") else text + b"\n", raw.tell()
-
-
-def _before_open_quote(block: bytes, end: int) -> int:
-    quotes = 1
-    while quotes % 2 and end:
-        start = block.rfind(b"\n", 0, max(block.rfind(b'"', 0, end), 0)) + 1
-        quotes, end = quotes + block.count(b'"', start, end), start
-    return end
-
-
-def decoded(path: Path) -> str:
-    return "".join(block.decode() for block, _ in _blocks(path, None, 1 << 20, {}))
+#: Arrow splits at one byte, so this takes the place of a longer delimiter.
+_ONE_BYTE = "\x01"
 
 
 class TextFile:
@@ -121,30 +29,44 @@ class TextFile:
         self.path, self.reading = path, reading
         self.notes: dict[str, None] = {}
         self.comment_lines = 0
-        head = b""
-        for block, _ in _blocks(path, reading.encoding, _HEAD_BYTES, {}):
+        self._long_delimiter = (reading.delimiter or "").encode()
+        if len(self._long_delimiter) > 1:
+            reading = dataclasses.replace(reading, delimiter=_ONE_BYTE)
+        head, remarks = b"", 0
+        for block, _ in self._blocks(_HEAD_BYTES, {}):
             head += block
-            if head.count(b"\n") > 30 or len(head) > 64 * _HEAD_BYTES:
+            remarks = head.count(b"\n%") if head.startswith(b"%") else 0
+            if head.count(b"\n") > 30 + remarks or len(head) > 64 * _HEAD_BYTES:
                 break
-        lines = [line.decode() + "\n" for line in head.split(b"\n", _HEAD_LINES)[:-1]]
+        lines = [line.decode() + "\n" for line in head.split(b"\n", _HEAD_LINES + remarks)[:-1]]
         self.dialect: Dialect
         if isinstance(like, TextFile) and like.names and lines[: len(like.top)] == like.top:
             self.dialect = like.dialect
         else:
-            self.dialect = sniff(path, lines, reading, wanted)
+            self.dialect = declared(path, lines, reading) or sniff(path, lines, reading, wanted)
         self.top: list[str] = lines[: self.dialect.skip]
         self.names: list[str] | None = self.dialect.names
         self.width = self.dialect.width
         self.delimiter = self.dialect.delimiter
+
+    def _blocks(self, size: int, notes: dict[str, None]) -> Iterator[tuple[bytes, int]]:
+        mark, byte = self._long_delimiter, _ONE_BYTE.encode()
+        quoted = rb'((?:^|(?<=%s))"[^"]*(?:""[^"]*)*")|%s' % (re.escape(mark), re.escape(mark))
+        for block, position in blocks(self.path, self.reading.encoding, size, notes):
+            if len(mark) > 1 and b'"' in block:
+                block = re.sub(quoted, lambda match: match[1] or byte, block, flags=re.MULTILINE)
+            elif len(mark) > 1:
+                block = block.replace(mark, byte)
+            yield block, position
 
     def sample(self, column: int) -> pa.Array:
         return pa.array([row[column] for row in self.dialect.sample], pa.string())
 
     def read(self, columns: list[int], block_bytes: int) -> Iterator[tuple[Any, "_Lines", int]]:
         """Arrays of text for `columns`, where their rows are, and the bytes read so far."""
-        line, skip, last = 1, self.dialect.skip, ""
+        line, skip, last, rows = 1, self.dialect.skip, "", 0
         self.comment_lines = 0
-        for block, position in _blocks(self.path, self.reading.encoding, block_bytes, self.notes):
+        for block, position in self._blocks(block_bytes, self.notes):
             if line <= skip:
                 *skipped, block = block.split(b"\n", skip + 1 - line)
                 line += len(skipped)
@@ -154,13 +76,19 @@ class TextFile:
             line += block.count(b"\n")
             table = self._parse(lines, columns, line - lines.first)
             if table is not None and len(table):
-                last = table["0"][-1].as_py()
+                last, rows = table["0"][-1].as_py(), rows + len(table)
                 yield {at: table[str(at)].combine_chunks() for at in columns}, lines, position
+        if (banner := self.dialect.banner) and banner.entries not in (None, rows):
+            raise InputError(
+                f"{self.path}: has {rows:,} entries, and its {banner.format} size line says "
+                f"{banner.entries:,}. Copy or download it again, or correct that line."
+            )
         if last.casefold().strip(": ") in ("total", "totals", "grand total", "sum"):
             self.notes[f"the last row starts with {last!r}, and was read like any other"] = None
 
     def _parse(self, lines: "_Lines", columns: list[int], count: int) -> pa.Table | None:
-        header = self.top[-1].lstrip("\ufeff").encode() if self.names else None
+        has_header = self.names and not self.dialect.banner
+        header = self.top[-1].lstrip("\ufeff").encode() if has_header else None
         is_plain = b"#" not in lines.block and not (header and header in lines.block)
         table = self._tokenize(lines.block, columns) if is_plain else None
         if table is None or _has_blank(table["0"]):
@@ -284,8 +212,10 @@ class _Lines:
         width = self.file.width
         for line, last, cells in self._rows():
             if len(cells) != width:
-                text = self.file.delimiter.join(cells)[:80]
-                remedy = "Close its quote" if last > line else "Correct it, or start it with '# '"
+                text = (self.file.reading.delimiter or self.file.delimiter).join(cells)[:80]
+                remedy = "Close its quote" if last > line else "Correct it, or remove it"
+                if last == line and not (self.file.names or self.file.dialect.banner):
+                    remedy += f". If each row lists a node's neighbours, pass {ADJACENCY}"
                 return InputError(
                     f"{self.file.path}, line {line}: {text!r} has {len(cells)} cells, where the "
                     f"table has {width}. {remedy}."

@@ -2,138 +2,48 @@
 
 import dataclasses
 import fnmatch
-import glob
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._base import DamagedError, InputError, MissingError, bar
-from ..spec import Context
-from ..work import piece_bytes
+from ...._base import DamagedError, InputError, bar
+from ...spec import Context
+from ...work import piece_bytes
+from ..arranged import ArrangedFile, Arrangement
+from ..cells import SAMPLE_ROWS, Batch, Cells
+from ..finding import find_files, is_parquet
+from ..parquet import ParquetFile
+from ..schema import Banner, Reading, Ref, TableSource
+from .adjacency import AdjacencyFile
 from .dialect import BLANKS, check_no_header, loose
-from .finding import tables_under
-from .schema import Reading, Ref
 from .text import TextFile
 
 #: The row numbers that pandas saves unless told not to.
 _INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
-SAMPLE_ROWS = 200
+
+File = TextFile | AdjacencyFile | ParquetFile | ArrangedFile
 
 
-def find_files(source: Path) -> list[Path]:
-    """A file, the tables under a folder, or a glob's matches. day-2 comes before day-10."""
-    if source.is_file():
-        return [source]
-    if source.is_dir():
-        found = list(tables_under(source))
-    else:
-        base = next(parent for parent in source.parents if parent.is_dir())
-        matches = glob.glob(str(source.relative_to(base)), root_dir=base, recursive=True)
-        found = [base / match for match in matches]
-    found = [path for path in found if path.is_file()]
-    names = set(found)
-    if not found:
-        raise MissingError(f"{source}: no such table. Check the path.")
-    for packed in (path for path in found if path.with_suffix("") in names):
-        raise InputError(f"{packed}: is there unpacked too, and would be read twice. Name one.")
-
-    def natural(path: Path) -> tuple[list[Any], Path]:
-        parts = re.split("([0-9]+)", str(path))
-        return [int(part) if at % 2 else part for at, part in enumerate(parts)], path
-
-    return sorted(found, key=natural)
-
-
-class ParquetFile:
-    delimiter = None
-    comment_lines = 0
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.notes: dict[str, None] = {}
-        with self._open() as file:
-            self.names: list[str] = file.schema_arrow.names
-        self.width = len(self.names)
-
-    def _open(self) -> Any:
-        import pyarrow.parquet
-
-        try:
-            return pyarrow.parquet.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False)
-        except (pa.ArrowException, OSError) as error:
-            raise self._damaged(error) from None
-
-    def _damaged(self, error: Exception) -> DamagedError:
-        cause = " ".join(str(error).split())[:200]
-        return DamagedError(f"{self.path}: not readable as Parquet ({cause}). Write it again.")
-
-    def sample(self, column: int) -> pa.Array:
-        for arrays, *_ in self.read([column], 1 << 16):
-            return arrays[column][:SAMPLE_ROWS]
-        return pa.array([], pa.string())
-
-    def read(self, columns: list[int], block_bytes: int) -> Iterator[tuple[Any, Any, int]]:
-        size, names = self.path.stat().st_size, [self.names[at] for at in columns]
-        with self._open() as file:
-            total, done = file.metadata.num_rows, 0
-            try:
-                # Encoded sizes say little of decoded ones, so the first rows are measured.
-                first = next(file.iter_batches(64, columns=names, use_threads=False), None)
-                rows = max(block_bytes * 64 // max(first.nbytes, 512), 1) if first else 1
-                for batch in file.iter_batches(rows, columns=names, use_threads=False):
-                    arrays = {at: _plain(batch.column(self.names[at])) for at in columns}
-                    place = lambda row, done=done: f"{self.path}, row {done + row + 1}"  # noqa: E731
-                    done += len(batch)
-                    yield arrays, place, size * done // total
-            except (pa.ArrowException, OSError, KeyError) as error:
-                raise self._damaged(error) from None
-
-
-def _plain(array: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    as_text = str(array.type) in ("large_string", "string_view", "null")
-    return array.cast(pa.string()) if as_text else array
-
-
-File = TextFile | ParquetFile
-
-
-@dataclass
-class Cells:
-    """Some rows of one column."""
-
-    values: pa.Array
-    name: str
-    #: `None` in Parquet.
-    delimiter: str | None
-    place: Callable[[int], str]
-    starts_file: bool = False
-
-    def error(self, at: int, cause: str) -> InputError:
-        value = self.values[at].as_py()
-        shown = "an empty cell" if value in (None, "") else repr(str(value)[:80])
-        return InputError(f"{self.place(at)}: {shown} in column {self.name} {cause}")
-
-    def holding(self, values: pa.Array) -> "Cells":
-        return dataclasses.replace(self, values=values)
-
-
-Batch = dict[int, Cells]
-
-
-class Table:
+class Stream:
     """Columns are counted as in the first file. The others are matched to it by name."""
 
-    def __init__(self, source: Path, reading: Reading, refs: list[Ref], context: Context) -> None:
-        self.source, self.reading, self.context = source, reading, context
+    def __init__(
+        self,
+        source: TableSource,
+        reading: Reading,
+        refs: list[Ref],
+        context: Context,
+        arrange: Callable[[Path], Arrangement] | None = None,
+    ) -> None:
+        """`arrange` gives each file's columns, in place of its own and those of its path."""
+        self.source, self.reading, self.context, self._arrange = source, reading, context, arrange
+        #: Each with the columns that its path gives.
         self.paths = find_files(source)
         self.notes: dict[str, None] = {}
         #: Notes that start with a count, which grows as the table is read.
@@ -143,21 +53,23 @@ class Table:
         #: By delimiter, the error to raise if it was wrong to read `1.234` as a fraction.
         self.guesses: dict[str | None, InputError] = {}
         self._samples: dict[int, pa.Array] = {}
-        self.wanted = [
-            ref for ref in refs if isinstance(ref, str) and not re.search(r"^\d+$|[*?]", ref)
-        ]
+        in_paths = {loose(name) for columns in self.paths.values() for name in columns}
+        named = (ref for ref in refs if isinstance(ref, str) and loose(ref) not in in_paths)
+        self.wanted = [ref for ref in named if not re.search(r"^\d+$|[*?]", ref)]
         opened = (self._open(path, None) for path in self.paths)
         first = next((file for file in opened if file.width), None)
         if first is None:
             raise InputError(f"{source}: it is empty. Check the path.")
-        self.first: File = first
-        self.names = first.names or [f"column{at + 1}" for at in range(first.width)]
-        if len(self.paths) > 1:
-            self.note(
-                f"{len(self.paths):,} files, from {self.paths[0].name} to {self.paths[-1].name}"
-            )
+        self._stored, self.first, self.has_header = first, self._arranged(first), bool(first.names)
+        self.names = _names(self.first)
+        if len(paths := list(self.paths)) > 1:
+            self.note(f"{len(paths):,} files, from {paths[0].name} to {paths[-1].name}")
+        self.banner: Banner | None = None
         if isinstance(first, TextFile):
-            self.note(first.dialect.describe())
+            self.note(first.dialect.describe(reading.delimiter))
+            self.banner = first.dialect.banner
+        if self.banner:
+            self.reading = dataclasses.replace(reading, decimal=reading.decimal or ".")
 
     def note(self, text: str) -> None:
         self.notes[text] = None
@@ -165,10 +77,21 @@ class Table:
     def summary(self) -> list[str]:
         return [*self.notes, *(f"{count:,} {text}" for text, count in self.counts.items())]
 
+    def _arranged(self, file: File) -> File:
+        if self._arrange is not None:
+            return ArrangedFile(file, self._arrange(file.path))
+        if not (file.width and self.paths[file.path]):
+            return file
+        own: Arrangement = [(name, at) for at, name in enumerate(_names(file))]
+        stored = {name.casefold() for name, _ in own}
+        given = [of for of in self.paths[file.path].items() if of[0].casefold() not in stored]
+        return ArrangedFile(file, [*own, *given])
+
     def _open(self, path: Path, like: File | None) -> File:
-        with path.open("rb") as file:
-            if file.read(4) == b"PAR1" or path.suffix.lower() in (".parquet", ".pq"):
-                return ParquetFile(path)
+        if is_parquet(path):
+            return ParquetFile(path)
+        if self.reading.adjacency:
+            return AdjacencyFile(path, self.reading)
         if like is None:
             return TextFile(path, self.reading, self.wanted)
         if like.names is not None:
@@ -192,7 +115,7 @@ class Table:
         there = ", ".join(self.names[:30]) + ", ..." * (len(self.names) > 30)
         there = (
             f"It has: {there}"
-            if self.first.names
+            if self.has_header
             else f"It has no header, {len(self.names)} columns"
         )
         raise InputError(
@@ -252,7 +175,9 @@ class Table:
         comments = 0
         with bar(f"{label} {self.source.name}", sum(sizes), "B") as progress:
             for path, size in zip(self.paths, sizes, strict=True):
-                file = self.first if path == self.first.path else self._open(path, self.first)
+                file = self.first
+                if path != file.path:
+                    file = self._arranged(self._open(path, self._stored))
                 done, own = 0, self._match(file, columns, partial) if file.width else {}
                 blocks: Any = file.read([*own.values()], piece_bytes(self.context)) if own else []
                 for number, (arrays, place, position) in enumerate(blocks):
@@ -291,6 +216,10 @@ class Table:
                 return batch[column], row
             row -= len(batch[column].values)
         raise DamagedError(f"{self.source}: changed while it was being read. Try again.")
+
+
+def _names(file: File) -> list[str]:
+    return file.names or [f"column{at + 1}" for at in range(file.width)]
 
 
 def _filled(values: pa.Array) -> pa.Array:

@@ -9,22 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..cells import Cells, first, is_list, is_numeric, is_text, typed_as_text
+from ..schema import option
 from . import dates
-from .cells import (
-    FALSE,
-    TRUE,
-    first,
-    group_marks,
-    is_list,
-    is_numeric,
-    is_text,
-    nulled,
-    number_pattern,
-    typed_as_text,
-)
 from .dialect import NUMBER
-from .schema import option
-from .table import Cells, Table
+from .kinds import FALSE, TRUE, group_marks, nulled, number_pattern
+from .stream import Stream
 
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _EXCEL_EPOCH_DAYS = 25_569
@@ -39,7 +29,7 @@ class Values:
     it. If those that are left disagree, the rest of the column is searched for a cell that decides.
     """
 
-    def __init__(self, table: Table, column: int, kind: str) -> None:
+    def __init__(self, table: Stream, column: int, kind: str) -> None:
         self.table, self.column, self.kind = table, column, kind
         self.ways: dict[str | None, list[str]] = {}
         self.width: int | None = None
