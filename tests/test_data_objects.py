@@ -290,7 +290,7 @@ def test_everything_with_a_row_for_each_node_or_edge_is_cut(typed, make, tmp_pat
             assert np.array_equal(np.asarray(read(fields[f"{ids}_{name}"]))[:, 0], fields[ids] + 1)
     assert np.array_equal(fields["pair_index"], edges[:, fields["e_id"]])
     notes = " ".join(graphspool.import_graph(data, tmp_path / "g.gs"))
-    assert all(f"left out {name}" in notes for name in ("n_id_frame", "e_id_csr", "pair_index"))
+    assert all(f"left out {name}" in notes for name in ("n_id_list", "e_id_csr", "pair_index"))
     with pytest.warns(UserWarning, match="n_id_frame.*leaves them out"):
         loader.spool(tmp_path / "s")
 

@@ -3,6 +3,7 @@
 from .layouts import Layout, NeededStore, SeedLayout, Space, SpoolSummary, StoredLookup
 from .manifests import (
     ArrayEntry,
+    FramePart,
     Manifest,
     NodeEntry,
     OwnerEntry,
@@ -18,6 +19,7 @@ from .tenancy import chunks, lasting_memory, working_memory
 
 __all__ = [
     "ArrayEntry",
+    "FramePart",
     "Layout",
     "Manifest",
     "NeededStore",

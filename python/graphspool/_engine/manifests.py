@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _core
 from .._base import DamagedError, RelationName
@@ -107,6 +107,18 @@ class RelationEntry(OwnerEntry):
         return [of for of in (self.offsets, self.sources, self.edge_ids, self.ends) if of]
 
 
+class FramePart(NamedTuple):
+    """A column that holds part of a `TensorFrame`."""
+
+    column: str
+    #: "dense", "embedding", "nested" or "target".
+    kind: str
+    #: Of the frame's own columns in it.
+    names: list[str]
+    #: Of embeddings: where each starts in a row, and where the last ends.
+    starts: list[int]
+
+
 @dataclass(frozen=True)
 class Step:
     """A column that was added to a store after its import."""
@@ -128,6 +140,8 @@ class Manifest:
     same_rows: tuple[tuple[tuple[str, ...], ...], ...]
     #: Oldest first, with the columns that have been replaced since.
     history: tuple[Step, ...] = ()
+    #: By node type or `SRC___RELATION___DST`, and then by name.
+    frames: Mapping[str, Mapping[str, list[FramePart]]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, graph: _core.Graph) -> "Manifest":
@@ -165,6 +179,10 @@ class Manifest:
             relations,
             tuple(tuple(map(tuple, pair)) for pair in attributes.get("same_rows", [])),
             tuple(steps or _steps_by_age(owners)),
+            {
+                owner: {key: [FramePart(*part) for part in parts] for key, parts in frames.items()}
+                for owner, frames in attributes.get("frames", {}).items()
+            },
         )
 
     def has_file(self, path: str) -> bool:

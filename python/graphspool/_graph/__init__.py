@@ -1,6 +1,7 @@
 """An open store: its names, columns and splits, and which edges stand for the same link."""
 
 from .column import Column, InnerColumn, inner_column
+from .frames import columns_of, joined_frame
 from .graph import Graph, inner_graph, open_with
 from .hiding import Hiding, aligned_with, held_out_of_job, held_out_splits, matches
 from .inner import Cutter, InnerGraph
@@ -23,10 +24,12 @@ __all__ = [
     "Store",
     "TemporaryArray",
     "aligned_with",
+    "columns_of",
     "held_out_of_job",
     "held_out_splits",
     "inner_column",
     "inner_graph",
+    "joined_frame",
     "matches",
     "open_with",
     "reverses",

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays import LiveArray, Rows, read_rows
-from .._base import named_dtype, native
+from .._base import is_bfloat16, named_dtype, native
 from .._engine import ArrayEntry, PerProcess, chunks
 from .store import Source, Store, unpickled_source
 
@@ -69,6 +69,16 @@ class Column(Rows):
             source = unpickled_source(state.pop("_source"))
             state["_inner"] = InnerColumn(state.pop("_store"), source, state["_label"])
         self.__dict__.update(state)
+
+    def __repr__(self) -> str:
+        dtype = "bfloat16" if is_bfloat16(self.dtype) else self.dtype
+        parts = [self._label.removeprefix("column "), f"dtype={dtype}", f"shape={self.shape}"]
+        if self.names is not None:
+            shown = ", ".join(map(repr, self.names[:6])) + ", ..." * (len(self.names) > 6)
+            parts.append(f"names=[{shown}]")
+        if made := self.derivation:
+            parts.append(f"derived={made['operation']}({made['column']})")
+        return f"Column({', '.join(parts)})"
 
     def _read(self, rows: np.ndarray | range) -> np.ndarray:
         return self._inner._read(rows)

@@ -14,6 +14,7 @@ from .inner import InnerGraph
 from .original_ids import OriginalIds
 from .splits import split_edges
 from .store import Store
+from .views import View, named_column
 
 
 class Graph:
@@ -39,6 +40,38 @@ class Graph:
     def __repr__(self) -> str:
         return repr(self._inner)
 
+    def __getitem__(self, name: Owner) -> View:
+        """A node type or a relation, as in a `HeteroData`: `graph["paper"].x`."""
+        return View(self._inner, self._inner.owner(name))
+
+    def __contains__(self, name: object) -> bool:
+        return self._inner.has_node_type(name) or bool(self._inner.relations_named(name))
+
+    @property
+    def edge_types(self) -> list[RelationName]:
+        """PyG's name for `relations`."""
+        return list(self.relations)
+
+    def metadata(self) -> tuple[list[str], list[RelationName]]:
+        """The node types and the relations, as `to_hetero` takes them."""
+        return list(self.node_types), self.edge_types
+
+    @property
+    def num_node_features(self) -> Any:
+        """The width of `x`, or 0. In a typed graph, a dict of those by node type."""
+        return self._widths(self.node_types)
+
+    num_features = num_node_features
+
+    @property
+    def num_edge_features(self) -> Any:
+        """The width of `edge_attr`, or 0. In a typed graph, a dict of those by relation."""
+        return self._widths(self.relations)
+
+    def _widths(self, owners: Sequence[Owner]) -> Any:
+        widths = {owner: self[owner].num_features for owner in owners}
+        return widths if self.typed else sum(widths.values())
+
     def num_nodes(self, node_type: str | None = None) -> int:
         return self._inner.count(self._inner.node_type(node_type))
 
@@ -53,14 +86,7 @@ class Graph:
     def column(self, name: str, of: Owner | None = None) -> Column:
         """A column, indexed by node or edge id as a numpy array is, and read on demand."""
         owner = self._inner.owner_with(of, name, self._inner.columns)
-        column, entry = Column(self._inner.column(name, owner)), self._inner.entry(owner)
-        column.derivation = made = copy.copy(entry.derivations.get(name))
-        # Scaling, casting or quantising a column in its own place leaves its names true.
-        while made is not None and made["column"] == name and "over" not in made:
-            made = made.get("earlier")
-        if made is None:
-            column.names = copy.copy(entry.value_names.get(name))
-        return column
+        return named_column(self._inner, name, owner)
 
     def splits(self, of: Owner | None = None) -> list[str]:
         """The names of the splits of a node type or of a relation."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._base import InputError, Owner, RelationName, spellings, unknown
-from .._engine import ArrayEntry, NodeEntry, OwnerEntry, RelationEntry, Space, chunks
+from .._engine import ArrayEntry, FramePart, NodeEntry, OwnerEntry, RelationEntry, Space, chunks
 from .column import InnerColumn
 from .ids import count_true, ids_where
 from .store import Source, Store
@@ -16,6 +16,8 @@ from .store import Source, Store
 Cutter = Callable[[np.ndarray], Any]
 #: What reading the ends of one edge and hashing them takes, in the engine and in numpy.
 EDGE_WORK_BYTES = 192
+#: Node types and relations in a graph's repr.
+_MOST_SHOWN = 40
 
 
 class InnerGraph:
@@ -43,8 +45,22 @@ class InnerGraph:
         self._named = dict(named)
 
     def __repr__(self) -> str:
-        nodes, edges = (sum(map(self.count, of)) for of in (self.node_types, self.relations))
-        return f"Graph({str(self.store.path)!r}, nodes={nodes}, edges={edges})"
+        parts, owners = [repr(str(self.store.path))], [*self.node_types, *self.relations]
+        if not self.typed:
+            return f"Graph({', '.join(parts + [self.described(of) for of in owners])})"
+        parts += [f"{of!r}: {{{self.described(of)}}}" for of in owners[:_MOST_SHOWN]]
+        parts += [f"and {len(owners) - _MOST_SHOWN} more"] * (len(owners) > _MOST_SHOWN)
+        return "Graph(\n" + "".join(f"  {part},\n" for part in parts) + ")"
+
+    def described(self, owner: Any) -> str:
+        """Its count, and the shapes of its columns and splits. It reads nothing from disk."""
+        noun = "node" if isinstance(owner, str) else "edge"
+        parts = [f"num_{noun}s={self.count(owner)}"]
+        parts += [f"{name}={list(of.shape)}" for name, of in self.columns(owner).items()]
+        if splits := self.listed_splits(owner):
+            sizes = ", ".join(f"{name}: {ids.shape[0]}" for name, ids in splits.items())
+            parts.append(f"{noun}_splits={{{sizes}}}")
+        return ", ".join(parts)
 
     def refresh(self, thoroughly: bool = False) -> object:
         """Something that is another object once the columns have changed. A store's never do."""
@@ -155,6 +171,11 @@ class InnerGraph:
         if name not in (columns := self.columns(owner)):
             raise unknown(f"column{self.whose(owner)}", name, columns)
         return InnerColumn(self.store, columns[name], f"column {name!r}{self.whose(owner)}")
+
+    def frames(self, owner: Owner) -> Mapping[str, list[FramePart]]:
+        """The `TensorFrame`s that some of its columns make."""
+        key = owner if isinstance(owner, str) else "___".join(self.relations[self.row_owner(owner)])
+        return self.store.manifest.frames.get(key, {})
 
     def extras(self) -> dict[str, ArrayEntry]:
         kept = (item for of in self.store.manifest.nodes for item in of.extras.items())

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._base import absolute, unknown
@@ -25,6 +25,8 @@ def reader_of(
         context = dataclasses.replace(context, like=like)
         if isinstance(source, str | os.PathLike):
             spec = recognise.read(absolute(source), context, options)
+        elif isinstance(source, Mapping) or tables.is_table(source):
+            spec = tables.read(source, context, options)
         else:
             recognise.refuse_options(type(source).__name__, options)
             spec = pyg_data.read(source, context)

@@ -23,6 +23,7 @@ from .._arrays import (
 )
 from .._base import EDGE, NODE, InputError, Owner, RelationName, is_tensor, show_size, warn
 from .densifying import dense_rows, is_sparse
+from .frames import frame_columns, is_frame
 from .spec import Context, GraphSpec, NodeSpec, RelationSpec, Source
 
 TOPOLOGY = ("edge_index", *KEYS, "num_nodes")
@@ -262,6 +263,13 @@ def read(data: Any, context: Context) -> GraphSpec:
             values[value_column(key)] = values_of(storage[key])
         for key, value in values.items():
             label = f"{key} of {owner!r}" if spec.typed else key
+            if is_frame(value):
+                columns, parts = frame_columns(key, value, context)
+                whose = owner if isinstance(owner, str) else "___".join(owner)
+                spec.attributes.setdefault("frames", {}).setdefault(whose, {})[key] = parts
+                target.columns |= columns
+                kept.add((id(storage), key))
+                continue
             source = source_of(value, label)
             is_features = key in ("x", "edge_attr") and is_sparse(value)
             if is_features and (source := dense_rows(value, context)) is not None:

@@ -20,7 +20,10 @@ def import_graph(
     overwrite: bool = False,
     **table_options: Any,
 ) -> list[str]:
-    """Make the store `store` from a path, or from a PyG `Data` or `HeteroData`.
+    """Make the store `store` from a path, a PyG `Data` or `HeteroData`, or tables in memory.
+
+    Those are a table of edges from pandas, polars or Arrow, or a dict with the keys of a TOML
+    description, whose `file`s may be such tables.
 
     The store appears whole or not at all. Returns notes on what was inferred or left out.
 

@@ -25,6 +25,7 @@ from .._loading import (
 from ._arguments import drop_unused, negatives_of, settle_sampling, with_full_name, without_edgeless
 from ._convert import to_data, to_data_like
 from ._error_types import as_pygs_types
+from ._frames import join_frames, with_frame_columns
 from ._remote import Remote, is_remote
 
 Transform = Callable[[Any], Any] | None
@@ -95,6 +96,8 @@ class _Sampling(_Adapter, Loader):
         else:
             graph = as_graph(data)
             self._shared_edges = _shared_edges(inner_graph(graph), bool(arguments.get("is_sorted")))
+            if "columns" in arguments and inner_graph(graph).store.manifest.frames:
+                arguments["columns"] = with_frame_columns(inner_graph(graph), arguments["columns"])
         self._take_arguments(arguments, transform)
         input_id = arguments.pop("input_id", None)
         super().__init__(graph, without_edgeless(data, graph, fanouts), nodes=seeds, **arguments)
@@ -157,7 +160,10 @@ class _Sampling(_Adapter, Loader):
 
     def _deliver(self, batch: Batch) -> Any:
         if not isinstance(graph := self._graph, DataGraph):
-            return self._finish(to_data(batch))
+            data = to_data(batch)
+            if graph.store.manifest.frames:
+                join_frames(data, graph)
+            return self._finish(data)
         groups: dict[Any, Any] = {**batch.nodes, **batch.edges}
         members = {owner: of.pop(_MEMBERS) for owner, of in groups.items() if _MEMBERS in of}
         data = to_data_like(batch, graph)

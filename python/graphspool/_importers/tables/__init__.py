@@ -1,36 +1,41 @@
-"""CSV, TSV and Parquet, read through Arrow."""
+"""CSV, TSV, Parquet and tables in memory, read through Arrow."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..._base import InputError, unknown
 from ..spec import Context, GraphSpec
 from ..work import with_arrow_loaded
-from .schema import UNKNOWN_CHOICES, Reading
+from .schema import UNKNOWN_CHOICES, Frame, Reading, is_table
+
+__all__ = ["OPTIONS", "is_table", "read"]
 
 _READING = [field.name for field in dataclasses.fields(Reading)]
 OPTIONS = ["src", "dst", "time", "columns", "relation_column", "bipartite", "unknown", *_READING]
 
 
-def read(source: Path, context: Context, options: dict[str, Any]) -> GraphSpec:
-    """A TOML description, or else a lone edge table: a file, a folder of files or a glob."""
+def read(source: Any, context: Context, options: dict[str, Any]) -> GraphSpec:
+    """A description, in TOML or as a dict; or else a lone edge table, by its path or in memory."""
+    source = Frame(source, f"the {type(source).__name__}") if is_table(source) else source
+    where = "the description" if isinstance(source, Mapping) else source
     try:
         context = with_arrow_loaded(context)
         from .assemble import assemble
         from .bulk import bulk_schema, is_bulk
+        from .description import read_toml, schema_of
         from .lone import Roles, lone_schema
         from .reader import Table
-        from .toml import read_schema
     except ModuleNotFoundError as error:
         remedy = "Run: pip install 'graphspool[tables]'"
-        raise InputError(f"{source}: reading tables needs {error.name}. {remedy}") from None
-    if source.suffix.lower() == ".toml":
-        if options:
-            raise InputError(
-                f"{source}: put `{next(iter(options))}` in the file, beside its table."
-            )
-        return assemble(read_schema(source), context, [])
+        raise InputError(f"{where}: reading tables needs {error.name}. {remedy}") from None
+    is_toml = isinstance(source, Path) and source.suffix.lower() == ".toml"
+    if is_toml or isinstance(source, Mapping):
+        for name in options:
+            raise InputError(f"{where}: put `{name}` in it, beside its table.")
+        values, folder = (read_toml(source), source.parent) if is_toml else (source, Path.cwd())
+        return assemble(schema_of(values, str(where), folder), context, [])
     if options.get("unknown", "error") not in UNKNOWN_CHOICES:
         raise unknown("choice for unknown:", options["unknown"], UNKNOWN_CHOICES)
     reading = Reading(**{name: options[name] for name in _READING if name in options})

@@ -9,16 +9,18 @@ from .edges import EdgeRows
 from .nodes import NodeRows
 from .numbering import Numbering
 from .reader import Table
-from .schema import Reading, Ref, Schema, TableSource
+from .schema import Condition, Reading, Ref, Schema, TableSource
 
 
 def assemble(schema: Schema, context: Context, opened: list[Table]) -> GraphSpec:
     """`opened` are those of the schema's tables that are open already."""
     tables: list[Table] = []
 
-    def open_table(source: TableSource, reading: Reading, refs: list[Ref | None]) -> Table:
+    def open_table(source: TableSource, reading: Reading, refs: list[Ref | None], where: tuple[Condition, ...]) -> Table:
+        refs = [*refs, *(condition.column for condition in where)]
         table = next((table for table in opened if table.source == source), None)
         tables.append(table or Table(source, reading, [of for of in refs if of], context))
+        tables[-1].where = where
         return tables[-1]
 
     names = [table.name for table in schema.nodes]

@@ -95,7 +95,7 @@ def bulk_schema(
     for spaces, files in groups.items():
         is_edges, own = len(spaces) == 2, [headers[path] for path in files]
         names = list(dict.fromkeys(name for header in own for name in header.columns))
-        source = Files(tuple(files))
+        source = Files(tuple(files)) if len(files) > 1 else files[0]
         table = Table(source, reading, [], context, partial(_arranged, headers, names, is_edges))
         tables.append(table)
         texts = {name for header in own for name in header.texts}

@@ -1,6 +1,6 @@
 """The columns of one node type or relation, gathered batch by batch in the work folder."""
 
-import datetime
+import math
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._arrays import FileArray
-from ..._base import InputError, bar
+from ..._base import InputError, bar, to_numbers
 from ..like import OldColumn
-from ..spec import Context
-from ..work import Appender, pieces, read_rows, row_ranges
+from ..spec import Context, Source
+from ..work import Appender, partition, pieces, read_rows, row_ranges
 from .cells import Batch, Cells, first, is_list, is_text
 from .reader import Table
-from .schema import Fields, RandomSplit, TimeSplit
+from .schema import Fields, RandomSplit, TimeSplit, seconds
 
 MAX_CATEGORIES = 4096
 MAX_CLASSES = 1 << 18
@@ -234,13 +234,13 @@ def _flags(count: int, width: int, rows: np.ndarray, codes: np.ndarray) -> np.nd
 
 
 class Features:
-    """Numbers and lists side by side, and then a flag for each category, as float32."""
+    """Numbers, lists and arrays side by side, and then a flag for each category, as float32."""
 
     def __init__(
-        self, table: Table, fields: Fields, taken: list[int], old: OldColumn | None
+        self, table: Table, fields: Fields, taken: list[int], old: OldColumn | None, noun: str
     ) -> None:
         self.table, self.fill, self.empty = table, fields.fill, 0
-        self.old_names = old.names if old else None
+        self.old_names, self.arrays, self.noun = old.names if old else None, fields.arrays, noun
         categories = table.columns(fields.categories)
         named = {table.column(ref) for ref in fields.features if not re.search("[*?]", str(ref))}
         # A pattern leaves out the columns that have another meaning.
@@ -257,17 +257,19 @@ class Features:
     def add(self, batch: Batch) -> None:
         for categories in self.categories:
             categories.add(batch)
-        count = len(batch[self.columns[0]].values)
+        count = len(next(iter(batch.values())).values)
         parts = [np.empty((count, 0), np.float32)]
         for values in self.numbers:
             numbers = values.read(batch[values.column]).cast(pa.float32(), safe=False)
             parts.append(numbers.to_numpy(zero_copy_only=False).reshape(count, -1))
-        rows = np.hstack(parts)
+        self.out.add(self._filled(np.hstack(parts)))
+
+    def _filled(self, rows: np.ndarray) -> np.ndarray:
         blank = np.isnan(rows)
         self.empty += int(blank.sum())
         if self.fill is not None:
             rows[blank] = self.fill
-        self.out.add(rows)
+        return rows
 
     def names(self) -> list[str]:
         """What each place in a row holds. A list is named once, with its length."""
@@ -279,12 +281,14 @@ class Features:
             values.column: f"[{values.width}]" * bool(values.width) for values in self.numbers
         }
         flags = [f"{names[c.column]}={name}" for c in self.categories for name in c.names()]
-        return [names[at] + length for at, length in lengths.items()] + flags
+        arrays = [f"array{at + 1}[{math.prod(of.shape[1:])}]" for at, of in enumerate(self.arrays)]
+        return [names[at] + length for at, length in lengths.items()] + arrays + flags
 
     def _old_places(self, old_names: list[str]) -> list[int]:
         """Where each of the old places is in a row. -1 is a category that no row has now."""
         own = self._own_names()
         widths = [values.width or 1 for values in self.numbers]
+        widths += [math.prod(array.shape[1:]) for array in self.arrays]
         starts = np.cumsum([0, *widths, *[1] * (len(own) - len(widths))]).tolist()
         prefixes = [f"{self.table.names[part.column]}=".casefold() for part in self.categories]
 
@@ -303,24 +307,41 @@ class Features:
                 places.append(-1)
             else:
                 raise InputError(
-                    f"{self.table.source}: the old store has the feature {name!r}, and these are "
-                    f"{_some(own)}. Give the same `features` and `categories`, or leave --like out."
+                    f"{self.table.source}: the old store has the {self.noun} {name!r}, and these are "
+                    f"{_some(own)}. Describe the same columns, or leave --like out."
                 )
         used = set(places)
         new = [name for name, start in zip(own, starts, strict=False) if start not in used]
-        _note_left_out(self.table, new, "features")
+        _note_left_out(self.table, new, f"{self.noun}s")
         return places
 
-    def finish(self) -> FileArray:
+    def finish(self) -> Source:
+        made = self._joined(list(map(self._kept_rows, self.arrays)))
         if self.empty:
-            became = (
-                "NaN, which a model cannot take: set `fill`" if self.fill is None else self.fill
+            advice = ", which a model cannot take: set `fill`" * (self.noun == "feature")
+            became = f"NaN{advice}" if self.fill is None else self.fill
+            self.table.note(f"{self.empty:,} empty {self.noun}s became {became}")
+        return made
+
+    def _kept_rows(self, array: Source) -> Source:
+        verdicts = self.table.verdicts
+        if array.shape[0] != (count := (verdicts or self.out).rows):
+            name = array.path if isinstance(array, FileArray) else "an array among the features"
+            raise InputError(
+                f"{name}: has {array.shape[0]:,} rows, and {self.table.source} has {count:,}. Give "
+                "it one for each row of the table, in that order."
             )
-            self.table.note(f"{self.empty:,} empty features became {became}")
+        return partition(self.table.context, array, verdicts.array, 1)[0] if verdicts else array
+
+    def _joined(self, arrays: list[Source]) -> Source:
         if not self.categories and self.names() == self._own_names():
-            return self.out.array
+            if not arrays:
+                return self.out.array
+            is_alone = not self.numbers and [len(array.shape) for array in arrays] == [2]
+            if is_alone and self.fill is None:
+                return arrays[0]
         context, widths = self.table.context, [len(part.seen) for part in self.categories]
-        width = self.out.row_shape[0] + sum(widths)
+        width = self.out.row_shape[0] + sum(widths) + sum(math.prod(a.shape[1:]) for a in arrays)
         places = None if self.old_names is None else self._old_places(self.old_names)
         out = Appender(context, np.float32, (width if places is None else len(places),))
         ranges = list(row_ranges(context, self.out.rows, 4 * max(width, *out.row_shape)))
@@ -329,7 +350,9 @@ class Features:
             flags = [
                 _flags(stop - start, n, *next(r)) for n, r in zip(widths, readers, strict=True)
             ]
-            rows = np.hstack([read_rows(self.out.array, start, stop), *flags])
+            given = [to_numbers(read_rows(array, start, stop)) for array in arrays]
+            given = [self._filled(of.reshape(stop - start, -1).astype(np.float32)) for of in given]
+            rows = np.hstack([read_rows(self.out.array, start, stop), *given, *flags])
             out.add(rows if places is None else np.pad(rows, [(0, 0), (0, 1)])[:, places])
         return out.array
 
@@ -347,14 +370,6 @@ def split_rows(context: Context, codes: Any, names: list[str], ids: Any = None) 
             out.add(rows[np.isin(piece, [at for at, other in enumerate(usual) if other == name])])
         done = stop
     return {name: out.array for name, out in splits.items()}
-
-
-def _seconds(moment: Any) -> float:
-    if not isinstance(moment, datetime.date):
-        return moment
-    if not isinstance(moment, datetime.datetime):
-        moment = datetime.datetime.combine(moment, datetime.time())
-    return moment.replace(tzinfo=moment.tzinfo or datetime.timezone.utc).timestamp()
 
 
 class Gatherer:
@@ -382,11 +397,18 @@ class Gatherer:
         if isinstance(fields.split, str | int):
             taken.append(table.column(fields.split))
             self.split = Categories(table, taken[-1], 64)
+        if fields.labels:
+            own = Fields(features=fields.labels)
+            labels = Features(table, own, taken, old.get(self.label_name), "label")
+            if not labels.columns:
+                raise InputError(f"{table.source}: `label` matches no free column. Check it.")
+            self.parts[self.label_name] = labels
+            taken += labels.columns
         self.columns = taken
-        if fields.features or fields.categories:
+        if fields.features or fields.categories or fields.arrays:
             name = "edge_attr" if of_edges else "x"
-            features = Features(table, fields, taken, old.get(name))
-            if not features.columns:
+            features = Features(table, fields, taken, old.get(name), "feature")
+            if not (features.columns or fields.arrays):
                 raise InputError(f"{table.source}: `features` matches no free column. Check it.")
             self.parts[name] = features
             self.columns += features.columns
@@ -414,9 +436,9 @@ class Gatherer:
         for part in filter(None, [*self.parts.values(), self.split]):
             part.add(batch)
 
-    def finish(self) -> tuple[dict[str, FileArray], FileArray | None]:
+    def finish(self) -> tuple[dict[str, Source], FileArray | None]:
         """The columns, and the number of each row's split if a column names that."""
-        columns = {}
+        columns: dict[str, Source] = {}
         with bar("writing the columns", len(self.parts), "columns") as progress:
             for name, part in self.parts.items():
                 columns[name] = part.finish()
@@ -430,19 +452,19 @@ class Gatherer:
         """For each column of classes or features, what its numbers or places stand for."""
         return {name: p.names() for name, p in self.parts.items() if not isinstance(p, Numbers)}
 
-    def splits(self, rows: int, time: Any, codes: FileArray | None, ids: Any) -> dict[str, Any]:
+    def splits(self, rows: int, time: Any, codes: Source | None, ids: Any) -> dict[str, Any]:
         """`time` and `codes` are those of the rows that were kept, and `ids` any of their own."""
         splits = self._splits(rows, time, codes, ids)
         for name in (name for name, members in splits.items() if not members.shape[0]):
             self.table.note(f"the split {name!r} is empty")
         return splits
 
-    def _splits(self, rows: int, time: Any, codes: FileArray | None, ids: Any) -> dict[str, Any]:
+    def _splits(self, rows: int, time: Any, codes: Source | None, ids: Any) -> dict[str, Any]:
         context, split = self.table.context, self.fields.split
-        if self.split and codes:
+        if self.split and codes is not None:
             return split_rows(context, pieces(context, codes), self.split.names(), ids)
         if isinstance(split, TimeSplit):
-            starts = [_seconds(moment) for moment in split.starts.values()]
+            starts = [seconds(moment) for moment in split.starts.values()]
             if starts != sorted(starts):
                 raise InputError(f"{self.table.source}: `val` must start before `test`. Swap them.")
             codes_of = (np.searchsorted(starts, t, "right") for t in pieces(context, time))

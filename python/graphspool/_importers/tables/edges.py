@@ -1,7 +1,7 @@
 """An edge table: the ends and columns of the relations that its rows make."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 from ..._arrays import FileArray
 from ..._base import InputError, RelationName, bar
 from ..like import old_columns
-from ..spec import GraphSpec, RelationSpec
+from ..spec import GraphSpec, RelationSpec, Source
 from ..work import Appender, partition, pieces, read_rows, row_ranges
 from .cells import Batch
 from .columns import MAX_CATEGORIES, Categories, Gatherer
@@ -31,7 +31,7 @@ class _Relation:
 class EdgeRows:
     def __init__(self, plan: EdgeTable, types: dict[str, Numbering], open_table: Opener) -> None:
         refs = [ref for r in plan.relations for ref in (r.src, r.dst, r.named_by, *r.fields.refs())]
-        self.table = open_table(plan.file, plan.reading, refs)
+        self.table = open_table(plan.file, plan.reading, refs, plan.where)
         self.context, self.unknown, self.count = self.table.context, plan.unknown, 0
         self.ends: dict[tuple[int, str], Mentions] = {}
         self.relations = [self._open(relation, types) for relation in plan.relations]
@@ -60,7 +60,7 @@ class EdgeRows:
         return _Relation(plan, [self.ends[columns[0], src], self.ends[columns[1], dst]], gatherer, names)
 
     def read(self) -> None:
-        for batch in self.table.batches([at for of in self.relations for at in of.gatherer.columns]):
+        for batch in self.table.rows([at for of in self.relations for at in of.gatherer.columns]):
             texts = {end: end.ids.read(batch[end.column]) for end in self.ends.values()}
             skip = self._rows_without_ends(batch, texts)
             for end, text in texts.items():
@@ -88,6 +88,7 @@ class EdgeRows:
         keep, rows = self._kept()
         if not rows:
             self.why_empty = "every row has an unknown end" if self.count else "it has no rows"
+            self.why_empty += " that `where` keeps" * bool(self.table.where and not self.count)
         for relation in self.relations:
             self._finish(relation, keep, spec)
         bare = [of.plan.name[1] for of in self.relations if of.plan.fields.split is None]
@@ -122,13 +123,13 @@ class EdgeRows:
 
     def _finish(self, relation: _Relation, keep: FileArray | None, spec: GraphSpec) -> None:
         plan, gatherer, banner = relation.plan, relation.gatherer, self.table.banner
-        select: Callable[[FileArray], list[FileArray]]
+        select: Callable[[Source], Sequence[Source]]
         names: list[RelationName] = [plan.name]
         if relation.names:
             names = [(plan.name[0], name, plan.name[2]) for name in relation.names.names()]
             parts = self._parts(relation.names, keep)
             select = partial(partition, self.context, parts=parts, count=len(names))
-            indexes = [pairs.T for pairs in select(self._pairs(relation.ends))]
+            indexes = [of.T for of in partition(self.context, self._pairs(relation.ends), parts, len(names))]
         else:
             select = lambda array: [self._joined([array], keep) if keep else array]  # noqa: E731
             both = self._joined([end.numbers() for end in relation.ends], keep)
@@ -170,7 +171,7 @@ class EdgeRows:
             out.add(np.stack([read_rows(end.numbers(), start, stop) for end in ends], axis=1))
         return out.array
 
-    def _joined(self, arrays: list[FileArray], keep: FileArray | None) -> FileArray:
+    def _joined(self, arrays: Sequence[Source], keep: FileArray | None) -> FileArray:
         """The kept rows of each, one after the other."""
         out = Appender(self.context, arrays[0].dtype, arrays[0].shape[1:])
         with bar("copying rows", len(arrays) * self.count, "rows") as progress:

@@ -1,5 +1,6 @@
 """The files of a table, and what their paths say."""
 
+import datetime
 import glob
 import os
 import re
@@ -10,11 +11,13 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..._base import InputError, MissingError
-from .schema import Files
+from .schema import Files, Frame, TableSource
 
 _TABLE_NAME = re.compile(r".*\.(csv|tsv|tab|parquet|pq)(\.(gz|bz2|xz|zst))?", re.IGNORECASE)
 #: These keep the files of deleted and rewritten rows beside the live ones.
 _LOGGED = {"_delta_log": "Delta Lake", "metadata/*.metadata.json*": "Iceberg", ".hoodie": "Hudi"}
+_DIRECTIVES = {"%Y": r"\d{4}", "%j": r"\d{3}", "%b": "[A-Za-z]{3}", "%B": "[A-Za-z]{3,9}"}
+_DIRECTIVES |= {f"%{letter}": r"\d\d?" for letter in "ymdHMS"}
 
 
 def is_parquet(path: Path) -> bool:
@@ -43,8 +46,25 @@ def published_table(folder: Path) -> Path | None:
     return found[0] if found else None
 
 
-def find_files(source: Path | Files) -> dict[Path, dict[str, str]]:
+def date_in(path: Path | Frame, form: str) -> str:
+    """The last date of this form in the path, as ISO 8601."""
+    parts = re.split("(%.)", form)
+    pattern = "".join(_DIRECTIVES.get(part, re.escape(part)) for part in parts)
+    text = str(path) if "/" in form else path.name
+    try:
+        found = re.findall(rf"(?<!\d){pattern}(?!\d)" if parts[0] == "" else pattern, text)
+        return datetime.datetime.strptime("".join(found[-1:]), form).isoformat()
+    except (ValueError, re.error):
+        raise InputError(
+            f"{path}: its name has no date like {str(form)!r}. Rename it, or correct `file_name`, "
+            f"which may use {', '.join(sorted(_DIRECTIVES))}."
+        ) from None
+
+
+def find_files(source: TableSource) -> dict[Any, dict[str, str]]:
     """The files of a table in order, each with the Hive partition columns in its path."""
+    if isinstance(source, Frame):
+        return {source: {}}
     found = [_files_of(path) for path in (source.paths if isinstance(source, Files) else [source])]
     root = Path(os.path.commonpath([base for base, _ in found]))
     paths = Counter(path for _, own in found for path in own)
@@ -103,5 +123,6 @@ def _refuse_logged(base: Path, files: list[Path]) -> None:
         for name in (name for mark, name in _LOGGED.items() if next(folder.glob(mark), None)):
             raise InputError(
                 f"{folder}: is a table of {name}, whose files also hold rows that were deleted. "
-                f"Read it with a library for {name}, and save its rows as plain Parquet."
+                f"Read it with a library for {name}, and give that Arrow table or dataset to "
+                "graphspool.import_graph."
             )

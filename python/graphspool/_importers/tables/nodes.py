@@ -10,8 +10,8 @@ from ... import _core
 from ..._arrays import FileArray
 from ..._graph import InnerColumn
 from ..like import old_columns
-from ..spec import GraphSpec
-from ..work import new_path, pieces, row_ranges, scatter
+from ..spec import GraphSpec, Source
+from ..work import Appender, new_path, pieces, row_ranges, scatter
 from .cells import buffers
 from .columns import Categories, Gatherer, split_rows
 from .numbering import Mentions, Numbering, Opener, is_empty
@@ -21,7 +21,8 @@ from .schema import NodeTable, SplitFile
 class NodeRows:
     def __init__(self, plan: NodeTable, nodes: Numbering, open_table: Opener) -> None:
         self.nodes, self.context, self.count = nodes, nodes.context, 0
-        self.table = table = open_table(plan.file, plan.reading, [plan.id, *plan.fields.refs()])
+        refs = [plan.id, *plan.fields.refs()]
+        self.table = table = open_table(plan.file, plan.reading, refs, plan.where)
         self.key = table.node_key(plan.name) if plan.id is None else table.column(plan.id)
         nodes.listed_in = table.source
         old = old_columns(self.context.like, plan.name)
@@ -29,7 +30,7 @@ class NodeRows:
         self.split: tuple[Mentions, Categories] | None = None
         if isinstance(split := plan.fields.split, SplitFile):
             key = plan.id if split.id is None else split.id
-            other = open_table(split.file, plan.reading, [key, split.column])
+            other = open_table(split.file, plan.reading, [key, split.column], ())
             column = other.node_key(plan.name) if key is None else other.column(key)
             members = Mentions(other, column, nodes, adds=False)
             self.split = members, Categories(other, other.column(split.column), 64)
@@ -43,7 +44,7 @@ class NodeRows:
 
     def read(self) -> None:
         ids = self.table.ids(self.key)
-        for batch in self.table.batches(self.gatherer.columns):
+        for batch in self.table.rows(self.gatherer.columns):
             text = ids.read(batch[self.key])
             if (empty := is_empty(text)).any():
                 raise self.table.no_id(batch[self.key], int(empty.argmax()), "Give the node one.")
@@ -54,7 +55,7 @@ class NodeRows:
             self.count += len(text)
         if self.split:
             members, names = self.split
-            for batch in members.table.batches([members.column, names.column]):
+            for batch in members.table.rows([members.column, names.column]):
                 members.push(members.ids.read(batch[members.column]))
                 names.add(batch)
 
@@ -94,15 +95,22 @@ class NodeRows:
             parts = pieces(self.context, split_names.finish())
             spec.splits = split_rows(self.context, parts, split_names.names(), members.numbers())
 
-    def _old_rows(self, name: str, array: FileArray, blank: float) -> InnerColumn | None:
+    def _old_rows(self, name: str, array: Source, blank: float) -> InnerColumn | None:
         old = self.gatherer.old.get(name)
         if old and old.rows is not None and old.rows.shape[1:] == array.shape[1:]:
             return old.rows
         self.table.note(f"the old store lacks their {name} as it was imported, so it is {blank}")
         return None
 
-    def _padded(self, array: FileArray, rows: int, blank: float) -> FileArray:
+    def _padded(self, array: Source, rows: int, blank: float) -> Source:
         row_shape = array.shape[1:]
+        if not rows:
+            return array
+        if not (isinstance(array, FileArray) and array.path.parent == self.context.work):
+            copy = Appender(self.context, array.dtype, row_shape)  # The array is the user's.
+            for piece in pieces(self.context, array):
+                copy.add(piece)
+            array = copy.array
         with array.path.open("ab") as file:
             for start, stop in row_ranges(self.context, rows, 8 * math.prod(row_shape)):
                 file.write(np.full((stop - start, *row_shape), blank, array.dtype).tobytes())
@@ -110,7 +118,7 @@ class NodeRows:
 
 
 def _other_rows(
-    array: FileArray, blank: float, old: InnerColumn | None, start: int, stop: int
+    array: Source, blank: float, old: InnerColumn | None, start: int, stop: int
 ) -> np.ndarray:
     """For the nodes that have no row in their table."""
     rows = np.full((stop - start, *array.shape[1:]), blank, array.dtype)

@@ -16,12 +16,12 @@ from ..work import id_pieces, new_path, read_rows, row_ranges
 from .cells import buffers
 from .lookalikes import lookalikes
 from .reader import Table
-from .schema import Reading, Ref, TableSource
+from .schema import Condition, Reading, Ref, TableSource
 
 #: The number of a mention that is no node.
 UNKNOWN = np.uint32(2**32 - 1)
-#: Opens a table, given the columns that the user has named in it.
-Opener = Callable[[TableSource, Reading, list[Ref | None]], Table]
+#: Opens a table, given the columns that the user has named in it, and what its rows must pass.
+Opener = Callable[[TableSource, Reading, list[Ref | None], tuple[Condition, ...]], Table]
 
 
 class Numbering:

@@ -69,7 +69,8 @@ class ParquetFile:
 def plain(array: pa.Array, is_uuid: bool = False) -> pa.Array:
     """Text of one type, UUIDs as text, and a tensor as the list of its numbers."""
     if pa.types.is_dictionary(array.type):
-        array = plain(array.dictionary).take(array.indices)
+        is_view = str(array.type.value_type) == "string_view"
+        array = (plain(array.dictionary) if is_view else array.dictionary).take(array.indices)
     name = getattr(array.type, "extension_name", None)
     if name in ("arrow.uuid", "arrow.fixed_shape_tensor"):
         array = array.storage

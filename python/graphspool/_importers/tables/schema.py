@@ -1,11 +1,14 @@
 """Which tables make the graph, and what their columns mean."""
 
+import datetime
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..._arrays import is_instance
 from ..._base import InputError, RelationName
+from ..spec import Source
 
 #: A column's name, or its position counted from 1.
 Ref = str | int
@@ -36,7 +39,49 @@ class Files:
         return str(self.paths[0]) + f" and {len(self.paths) - 1} more" * (len(self.paths) > 1)
 
 
-TableSource = Path | Files
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A table of pandas, polars or Arrow."""
+
+    value: Any
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    def count(self) -> int:
+        is_lazy = is_instance(self.value, "pyarrow.dataset", "Dataset")
+        return int(self.value.count_rows() if is_lazy else len(self.value))
+
+
+def is_table(value: Any) -> bool:
+    kinds = [("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow.dataset", "Dataset")]
+    kinds += [("pyarrow", "Table"), ("pyarrow", "RecordBatch")]
+    return any(is_instance(value, *kind) for kind in kinds)
+
+
+TableSource = Path | Files | Frame
+
+
+class PathDate(str):
+    """A format for `strptime`. It names a column of the date that each file's path has in it."""
+
+
+@dataclass(frozen=True)
+class Condition:
+    column: str
+    #: "in", "not", "min", "max" or "below".
+    test: str
+    values: tuple[Any, ...]
+
+
+def seconds(moment: Any) -> Any:
+    """A date as seconds since 1970, in UTC unless it has a zone. Anything else stays as it is."""
+    if not isinstance(moment, datetime.date):
+        return moment
+    if not isinstance(moment, datetime.datetime):
+        moment = datetime.datetime.combine(moment, datetime.time())
+    return moment.replace(tzinfo=moment.tzinfo or datetime.timezone.utc).timestamp()
 
 
 @dataclass(frozen=True)
@@ -91,7 +136,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class SplitFile:
-    file: Path
+    file: TableSource
     #: By default as in the node table.
     id: Ref | None
     column: Ref
@@ -116,10 +161,14 @@ Split = Ref | SplitFile | TimeSplit | RandomSplit
 @dataclass
 class Fields:
     features: list[Ref] = field(default_factory=list)
+    #: Further features, with a row for each of the table's.
+    arrays: list[Source] = field(default_factory=list)
     categories: list[Ref] = field(default_factory=list)
     #: Between the categories of one cell.
     separator: str | None = None
     label: Ref | None = None
+    #: In its place, several columns of numbers.
+    labels: list[Ref] = field(default_factory=list)
     time: Ref | None = None
     #: Each is kept as a column of its own.
     columns: list[Ref] = field(default_factory=list)
@@ -132,7 +181,7 @@ class Fields:
         return [ref for ref in (self.label, self.time, self.split) if isinstance(ref, str | int)]
 
     def refs(self) -> list[Ref]:
-        return [*self.features, *self.categories, *self.columns, *self.roles()]
+        return [*self.features, *self.categories, *self.columns, *self.labels, *self.roles()]
 
 
 @dataclass
@@ -142,6 +191,7 @@ class NodeTable:
     reading: Reading
     id: Ref | None
     fields: Fields
+    where: tuple[Condition, ...] = ()
 
 
 @dataclass
@@ -163,6 +213,7 @@ class EdgeTable:
     unknown: str
     #: Row i of each is the same row of the table.
     relations: list[EdgeRelation]
+    where: tuple[Condition, ...] = ()
 
 
 @dataclass

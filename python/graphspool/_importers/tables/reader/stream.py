@@ -12,14 +12,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...._base import DamagedError, InputError, bar
+from ...._base import InputError, bar
 from ...spec import Context
 from ...work import piece_bytes
 from ..arranged import ArrangedFile, Arrangement
 from ..cells import SAMPLE_ROWS, Batch, Cells
-from ..finding import find_files, is_parquet
+from ..finding import date_in, find_files, is_parquet
+from ..in_memory import FrameFile
 from ..parquet import ParquetFile
-from ..schema import Banner, Reading, Ref, TableSource
+from ..schema import Banner, Frame, PathDate, Place, Reading, Ref, TableSource
 from .adjacency import AdjacencyFile
 from .dialect import BLANKS, check_no_header, loose
 from .text import TextFile
@@ -27,7 +28,7 @@ from .text import TextFile
 #: The row numbers that pandas saves unless told not to.
 _INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 
-File = TextFile | AdjacencyFile | ParquetFile | ArrangedFile
+File = TextFile | AdjacencyFile | ParquetFile | FrameFile | ArrangedFile
 
 
 class Stream:
@@ -45,6 +46,8 @@ class Stream:
         self.source, self.reading, self.context, self._arrange = source, reading, context, arrange
         #: Each with the columns that its path gives.
         self.paths = find_files(source)
+        for path, columns in self.paths.items():
+            columns |= {ref: date_in(path, ref) for ref in refs if isinstance(ref, PathDate)}
         self.notes: dict[str, None] = {}
         #: Notes that start with a count, which grows as the table is read.
         self.counts: Counter[str] = Counter()
@@ -87,7 +90,9 @@ class Stream:
         given = [of for of in self.paths[file.path].items() if of[0].casefold() not in stored]
         return ArrangedFile(file, [*own, *given])
 
-    def _open(self, path: Path, like: File | None) -> File:
+    def _open(self, path: Path | Frame, like: File | None) -> File:
+        if isinstance(path, Frame):
+            return FrameFile(path)
         if is_parquet(path):
             return ParquetFile(path)
         if self.reading.adjacency:
@@ -106,6 +111,8 @@ class Stream:
         return [at for at, name in enumerate(self.names) if not _INDEX_NAME.fullmatch(name)]
 
     def column(self, ref: Ref) -> int:
+        if isinstance(self._stored, FrameFile) and self._stored.is_numbered:
+            ref = ref if isinstance(ref, Place) else str(ref)
         found = _find(self.names, ref) if isinstance(ref, str) else []
         if not found and str(ref).isdigit() and 1 <= int(ref) <= len(self.names):
             return int(ref) - 1
@@ -171,9 +178,9 @@ class Stream:
 
     def _batches(self, columns: list[int], label: str, partial: bool = False) -> Any:
         """If `partial`, a file may lack some of the columns."""
-        sizes = [path.stat().st_size for path in self.paths]
-        comments = 0
-        with bar(f"{label} {self.source.name}", sum(sizes), "B") as progress:
+        sizes = [of.count() if isinstance(of, Frame) else of.stat().st_size for of in self.paths]
+        comments, unit = 0, "rows" if isinstance(self.source, Frame) else "B"
+        with bar(f"{label} {self.source.name}", sum(sizes), unit) as progress:
             for path, size in zip(self.paths, sizes, strict=True):
                 file = self.first
                 if path != file.path:
@@ -208,14 +215,6 @@ class Stream:
             f"{self.first.path.name}. The files of one table must agree: name one file or a "
             "narrower glob, or describe several tables in a TOML file."
         )
-
-    def cell(self, column: int, row: int) -> tuple[Cells, int]:
-        """Reads up to a row again, to report on it."""
-        for batch in self.batches([column], "finding the line in"):
-            if row < len(batch[column].values):
-                return batch[column], row
-            row -= len(batch[column].values)
-        raise DamagedError(f"{self.source}: changed while it was being read. Try again.")
 
 
 def _names(file: File) -> list[str]:

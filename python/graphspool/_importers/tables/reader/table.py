@@ -1,17 +1,50 @@
 """`Table`: a stream of cells, and what they mean."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
-from ...._base import InputError
-from ..cells import Cells
-from ..schema import Ref
+from ...._base import DamagedError, InputError
+from ...work import Appender
+from ..cells import Batch, Cells
+from ..schema import Condition, Ref
 from . import ends, ids, kinds
+from .filters import Filter, taken
 from .stream import Stream
 from .values import Values
 
 
 class Table(Stream):
+    #: What a row must pass.
+    where: tuple[Condition, ...] = ()
+    #: With `where`, 0 for each row that has passed and -1 for the others.
+    verdicts: Appender | None = None
+
+    def rows(self, columns: list[int], label: str = "reading") -> Iterator[Batch]:
+        """The batches, without the rows that `where` leaves out."""
+        if not self.where:
+            yield from self.batches(columns, label)
+            return
+        filters = [Filter(self, condition) for condition in self.where]
+        self.verdicts, kept, starts_file = Appender(self.context, np.int8), 0, False
+        for batch in self.batches(columns + [of.column for of in filters], label):
+            passes = np.logical_and.reduce([of.passes(batch) for of in filters])
+            self.verdicts.add(passes - np.int8(1))
+            starts_file |= batch[filters[0].column].starts_file
+            if len(rows := np.flatnonzero(passes)):
+                yield {at: taken(batch[at], rows, starts_file) for at in set(columns)}
+                kept, starts_file = kept + len(rows), False
+        self.note(f"`where` kept {kept:,} of {self.verdicts.rows:,} rows")
+
+    def cell(self, column: int, row: int) -> tuple[Cells, int]:
+        """Reads up to a row again, to report on it."""
+        for batch in self.rows([column], "finding the line in"):
+            if row < len(batch[column].values):
+                return batch[column], row
+            row -= len(batch[column].values)
+        raise DamagedError(f"{self.source}: changed while it was being read. Try again.")
+
     def kind(self, column: int) -> str:
         """One of number, date, list, empty and text."""
         return kinds.kind_of(self, column)
