@@ -6,7 +6,7 @@
 `sageN` and `gatN` are two layers of width N over all nodes, and `hop` is one product of the
 adjacency with the features. GRAPH_DIR is `cite` at scale 0.01, for which PyG takes up to 12 GB, and
 STORE is that graph imported with --undirected. Both start with a cold page cache, and PyG's time
-includes its loading. Our result is then compared with the definition, on a few nodes.
+includes its loading. --check then compares our result with the definition, on a few nodes.
 """
 
 import argparse
@@ -96,8 +96,15 @@ def ours(args: argparse.Namespace, folder: Path) -> dict[str, float]:
     with only(args.ram):
         out, figures = measured(work)
 
-    graph = graphspool.open(store, scratch=folder / "scratch")
-    ids = np.random.default_rng(0).choice(graph.num_nodes(), 8, replace=False)
+    if args.check:
+        compare(graphspool.open(store, scratch=folder / "scratch"), layers, out)
+    return figures
+
+
+def compare(graph, layers: list[torch.nn.Module], out) -> None:
+    import graphspool
+
+    x, ids = graph.column("x"), np.random.default_rng(0).choice(graph.num_nodes(), 8, replace=False)
     options = {"nodes": ids, "columns": [], "held_out": [], "plan": "direct"}
     (batch,) = graphspool.Loader(graph, [-1, -1], **options)
     edges = torch.from_numpy(batch.edge_index)
@@ -110,7 +117,6 @@ def ours(args: argparse.Namespace, folder: Path) -> dict[str, float]:
         rows = torch.from_numpy(x[batch.n_id[sources]]) * (scales[sources] * scales[ends])[:, None]
         expected = torch.zeros(len(ids), x.shape[1]).index_add_(0, ends, rows)
     np.testing.assert_allclose(out[ids], expected, rtol=2e-3, atol=1e-4)
-    return figures
 
 
 def main() -> None:
@@ -123,6 +129,7 @@ def main() -> None:
     parser.add_argument(
         "--ram", type=float, help="GiB that are left for the job and the page cache"
     )
+    parser.add_argument("--check", action="store_true", help="it takes a minute or two")
     args = parser.parse_args()
     with torch.no_grad():
         if args.contender == "pyg":

@@ -26,3 +26,9 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip(f"the public graphs are not at {SHARED_DATA}")
     return SHARED_DATA
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    """For the commands that write to the current folder."""
+    monkeypatch.chdir(tmp_path)

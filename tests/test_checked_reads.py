@@ -106,7 +106,7 @@ def test_a_flipped_bit_is_an_error_and_does_not_outlive_its_repair(kind, name, t
 
 @pytest.mark.parametrize("given", ["by name", "as a column", "as features"])
 def test_layerwise_checks_the_rows_of_a_version_1_store(given, tmp_path):
-    from graphspool._training.predict import _Features
+    from graphspool._training.answers.node_classes import _Features
     from graphspool.inference import layerwise
 
     store = as_version_1(imported(tmp_path))

@@ -101,6 +101,18 @@ def write_tables(folder):
     (folder / "movies.csv").write_text("movieId,genres\n1,Comedy|Drama\n193609,Comedy\n")
     sales = b"day,buyer,item\n2024-01-05,ann,tea\n2024-01-06,bo,jam\n"
     (folder / "sales/2024-01.csv.gz").write_bytes(gzip.compress(sales))
+    rows = (f"{at},c{at % 7},p{at % 5},d{at % 2},{at / 8},{at % 9 / 2}\n" for at in range(40))
+    (folder / "shop.csv").write_text("day,customer,product,depot,amount,hours\n" + "".join(rows))
+    (folder / "shop.toml").write_text(
+        "".join(
+            f'[[edges]]\nrelation = {[src, name, dst]}\nfile = "{folder}/shop.csv"\n'
+            f'src = "{src}"\ndst = "{dst}"\nlabel = "{label}"\ntime = "day"\n'
+            for src, name, dst, label in [
+                ("customer", "buys", "product", "amount"),
+                ("depot", "ships", "customer", "hours"),
+            ]
+        )
+    )
     graphspool.import_graph(folder / "ratings.csv", folder / "ratings.gs", undirected=True)
 
 

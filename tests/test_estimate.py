@@ -10,7 +10,7 @@ from training import arrays, command, result, store, typed_arrays
 import graphspool
 from graphspool._training import estimate
 from graphspool._training.estimate import Timings, pass_seconds
-from graphspool._training.module import Classifier
+from graphspool._training.module import Learner
 from graphspool._training.unsampled import costs
 
 SMALL = ["--hidden", 8, "--accelerator", "cpu"]
@@ -31,13 +31,13 @@ def plain(tmp_path_factory):
 @pytest.fixture
 def steps(monkeypatch):
     """A training step takes 2 s, and the first one 3 s more. One of validation takes 1 s."""
-    taken, step = [], Classifier._step
+    taken, step = [], Learner._step
 
     def record(self, stage, batch):
         taken.append(1 if stage == "val" else 2 if taken else 5)
         return step(self, stage, batch)
 
-    monkeypatch.setattr(Classifier, "_step", record)
+    monkeypatch.setattr(Learner, "_step", record)
     monkeypatch.setattr(estimate, "time", SimpleNamespace(perf_counter=lambda: sum(taken)))
     return taken
 

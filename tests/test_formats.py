@@ -275,5 +275,5 @@ def test_an_old_run_predicts_and_resumes(tmp_path):
     steps = torch.load(run / "last.ckpt", weights_only=True)["global_step"]
     assert steps == 2 * last["global_step"] > 0
 
-    torch.save({"graphspool": best["graphspool"] | {"version": 2}}, run / "best.ckpt")
-    assert "has version 2" in refusal("predict", V1 / "tables", tmp_path / "new.npy", "--run", run)
+    torch.save({"graphspool": best["graphspool"] | {"version": 3}}, run / "best.ckpt")
+    assert "has version 3" in refusal("predict", V1 / "tables", tmp_path / "new.npy", "--run", run)

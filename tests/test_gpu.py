@@ -11,7 +11,7 @@ from torch_geometric import nn
 from training import arrays, refusal, result, store, typed_arrays
 
 import graphspool
-from graphspool._training.module import Classifier
+from graphspool._training.module import Learner
 from graphspool.inference import layerwise
 from graphspool.pyg import NeighborLoader
 
@@ -57,7 +57,7 @@ def test_a_model_learns_there_and_predicts_as_on_the_cpu(tmp_path, model, preset
 
 
 def test_a_resumed_run_sees_the_same_batches(plain, monkeypatch):
-    seen, step = [], Classifier.training_step
+    seen, step = [], Learner.training_step
 
     def record(self, batch, index):
         if self.global_step == 14 and "stop" not in seen:
@@ -67,7 +67,7 @@ def test_a_resumed_run_sees_the_same_batches(plain, monkeypatch):
         seen.append(batch.n_id.tolist())
         return step(self, batch, index)
 
-    monkeypatch.setattr(Classifier, "training_step", record)
+    monkeypatch.setattr(Learner, "training_step", record)
     arguments = ["train", plain, *QUICK, "--checkpoint-every", 2]
     assert "--resume" in refusal(*arguments)
     resumed, whole = result("train", plain, "--resume"), result(*arguments)
@@ -76,7 +76,7 @@ def test_a_resumed_run_sees_the_same_batches(plain, monkeypatch):
 
 
 def test_running_out_of_device_memory_is_explained(plain, monkeypatch):
-    monkeypatch.setattr(Classifier, "training_step", lambda *_: torch.empty(2**45, device="cuda"))
+    monkeypatch.setattr(Learner, "training_step", lambda *_: torch.empty(2**45, device="cuda"))
     assert "Lower --hidden" in refusal("train", plain, *QUICK)
 
 

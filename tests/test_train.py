@@ -14,7 +14,7 @@ import torch
 from training import arrays, command, refusal, result, store, typed_arrays
 
 import graphspool
-from graphspool._training.module import Classifier
+from graphspool._training.module import Learner
 
 QUICK = ["--hidden", 16, "--epochs", 3, "--lr", 0.02, "--accelerator", "cpu"]
 #: It has batch norm, whose statistics differ between ranks.
@@ -100,7 +100,7 @@ def test_with_no_validation_the_last_weights_are_kept(tmp_path):
 
 @pytest.mark.parametrize("stop", [4, 10, 14, 20], ids=lambda step: f"before step {step}")
 def test_a_resumed_run_sees_the_same_batches_and_ends_the_same(plain, monkeypatch, stop):
-    seen, step = [], Classifier.training_step
+    seen, step = [], Learner.training_step
 
     def record(self, batch, index):
         if self.global_step == stop and "stop" not in seen:
@@ -109,7 +109,7 @@ def test_a_resumed_run_sees_the_same_batches_and_ends_the_same(plain, monkeypatc
         seen.append(batch.n_id.tolist())
         return step(self, batch, index)
 
-    monkeypatch.setattr(Classifier, "training_step", record)
+    monkeypatch.setattr(Learner, "training_step", record)
     arguments = ["train", plain, *PRESET, "--checkpoint-every", 2]
     assert "--resume runs/graph-sage-1" in refusal(*arguments)
     resumed = result("train", plain, "--resume")
@@ -194,7 +194,7 @@ def test_ranks_killed_in_mid_epoch_resume_under_torchrun(tmp_path):
         ({"y": None}, [], "--label"),
         ({"y": np.full(600, 0.5)}, [], "0.5"),
         ({"y": np.full(600, np.nan)}, [], "no training node has a label"),
-        ({"y": np.zeros((600, 3))}, [], "(600, 3)"),
+        ({"y": np.full((600, 3), 2)}, [], "not 0 or 1, in a row of 3"),
         ({"x": np.full((600, 2), np.nan)}, [], "NaN"),
         ({"x": None, "words": np.ones((600, 2))}, [], "--features, from: words"),
         ({"train_idx": None}, [], "no split named 'train'"),
@@ -214,5 +214,5 @@ def test_bad_input(tmp_path, changes, arguments, message):
 
 
 def test_running_out_of_memory_is_explained(plain, monkeypatch):
-    monkeypatch.setattr(Classifier, "training_step", lambda *_: torch.empty(2**58))
+    monkeypatch.setattr(Learner, "training_step", lambda *_: torch.empty(2**58))
     assert "Lower --hidden" in refusal("train", plain)

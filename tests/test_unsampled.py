@@ -11,9 +11,9 @@ from training import CLASSES, arrays, command, refusal, result, store, typed_arr
 
 import graphspool
 from graphspool._jobs import Propagator
-from graphspool._training.module import Classifier
+from graphspool._training.module import Learner
 from graphspool._training.settings import UNSAMPLED, choose
-from graphspool._training.task import Task
+from graphspool._training.classifier_spec import ClassifierSpec
 from graphspool._training.unsampled.networks import network_for
 
 QUICK = ["--hidden", 16, "--epochs", 2, "--lr", 0.03, "--accelerator", "cpu"]
@@ -53,7 +53,7 @@ def scores(path, run, *options):
     [("ogb-mlp", 473_241), ("sgc", 736_921), ("sign", 3_758_233), ("mlp-cs", 473_241)],
 )
 def test_the_preset_has_the_published_parameter_counts(model, published):
-    job = Task("paper", "y", 153, (), {"paper": ("x",)}, {"paper": 768}, {"paper": 9})
+    job = ClassifierSpec("paper", "y", 153, (), {"paper": ("x",)}, {"paper": 768}, {"paper": 9})
     network = network_for(job, choose("mag240m", 1_112_392, {"model": model}))
     assert sum(weights.numel() for weights in network.parameters()) == published
     kinds = [type(layer).__name__ for layer in network.body][1:3]
@@ -149,7 +149,7 @@ def test_hop_features_are_made_once_and_again_when_they_no_longer_hold(tmp_path,
 
 
 def test_a_run_resumes_after_scratch_was_emptied(plain, monkeypatch):
-    step = Classifier.training_step
+    step = Learner.training_step
 
     def stop(self, batch, index):
         if self.global_step == 6:
@@ -158,7 +158,7 @@ def test_a_run_resumes_after_scratch_was_emptied(plain, monkeypatch):
 
     arguments = ["train", plain, "--model", "sign", *QUICK, "--checkpoint-every", 2]
     with monkeypatch.context() as patched:
-        patched.setattr(Classifier, "training_step", stop)
+        patched.setattr(Learner, "training_step", stop)
         assert "--resume runs/graph-sign-1" in refusal(*arguments)
     gc.collect()  # the stopped run is in this process, and still uses its rows
     assert result("clean")["freed_bytes"] > 0 and not list(Path().glob("cache/*/kept-*"))

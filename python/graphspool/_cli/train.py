@@ -1,4 +1,4 @@
-"""`graphspool train`: classify a store's nodes."""
+"""`graphspool train`: train a model on a store."""
 
 import argparse
 import json
@@ -10,6 +10,7 @@ from typing import Any
 
 from .._base import MAX_HOPS, explained, show_size
 from .._training.features import derive_features, lacks_features
+from .._training.model_spec import SPLIT_RULES, TASKS, metric_name
 from .._training.settings import MODELS, PRESETS, USED, UnsampledSettings
 from .._training.startup import load_frameworks
 from .common import COUNT, add_json, add_resources, fanout, names, number, open_store
@@ -26,13 +27,24 @@ _NOT_DERIVED = (
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "train",
-        help="train a model to classify a store's nodes",
+        help="train a model for labels of nodes or edges, links or recommendations",
         description="Train on the split 'train', keep the weights that do best on 'val', and "
-        "score them on 'test'. The defaults follow from the number of training nodes.",
+        "score them on 'test'. The defaults follow from the task and the size of its training part.",
     )
     parser.add_argument("store", type=Path, metavar="STORE")
+    add = parser.add_argument_group("task").add_argument
+    add("--task", choices=TASKS, help="default: classify nodes, or what the edges' labels suit")
+    add(
+        "--relation",
+        action="append",
+        metavar="RELATION",
+        help="whose edges are predicted; may be repeated (default: the only one that is no reverse)",
+    )
+    add("--aligned", action="store_true", help="row i of each --relation describes one event")
+    add("--split-by", choices=SPLIT_RULES, help="default: the store's split, or time, or random")
+    add("--top", type=COUNT, metavar="K", help="how many to recommend (default: 20)")
     add = parser.add_argument_group("model").add_argument
-    add("--model", choices=MODELS, help="default: sage")
+    add("--model", choices=MODELS, help="default: sage; lightgcn for --task recommend")
     add("--preset", choices=PRESETS, help="published settings, which other options override")
     add("--hidden", type=COUNT, metavar="N", help="the width of each layer")
     add(
@@ -58,8 +70,8 @@ def add_parser(subparsers: Any) -> None:
     add("--seed", type=number(int, 0, 2**63, "that is whole and 0 or more"), metavar="N")
     add = parser.add_argument_group("data").add_argument
     add("--node-type", metavar="TYPE", help="default: the type that has labels")
-    add("--label", metavar="COLUMN", help="default: y, label or labels")
-    add("--features", type=names, metavar="A,B", help="default: x, feat or features")
+    add("--label", metavar="COLUMN", help="default: y, label or labels; of edges, edge_label too")
+    add("--features", type=names, metavar="A,B", help="default: x, feat or features, and edge_attr")
     add(
         "--no-fold",
         dest="fold",
@@ -99,6 +111,11 @@ def run(args: argparse.Namespace) -> None:
         store=args.store,
         given={name: value for name, value in given.items() if value is not None},
         preset=args.preset,
+        task=args.task,
+        relations=tuple(args.relation or ()),
+        aligned=args.aligned,
+        split_by=args.split_by,
+        top=args.top,
         node_type=args.node_type,
         label=args.label,
         features=args.features,
@@ -110,7 +127,7 @@ def run(args: argparse.Namespace) -> None:
         devices=args.devices,
     )
     saved = find_resumed(request)
-    if args.preset and not saved:
+    if args.preset and not saved and args.task in (None, "classify") and not args.relation:
         model = args.model or PRESETS[args.preset].model
         if lacks_features(graph, args.store, model):
             if args.estimate:
@@ -126,10 +143,17 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _summary(result: dict[str, Any]) -> str:
-    names = {"val_acc": "validation accuracy", "test_acc": "test accuracy"}
-    lines = [f"{name}: {result[key]:.4f}" for key, name in names.items() if result[key] is not None]
+    how = {"time": "by time", "random": "at random"}.get(result["split_by"], "as in the store")
+    lines = [f"task: {result['task']}, with the edges split {how}"] if result["split_by"] else []
+    for stage, title in (("val", "validation"), ("test", "test")):
+        trivial = result["baseline" if stage == "test" else "val_baseline"] or {}
+        for name, value in (result[stage] or {}).items():
+            line = f"{title} {metric_name(name, result['top'])}: {value:.4f}"
+            beside = f"  ({result['baseline_name']}: {trivial[name]:.4f})" if name in trivial else ""
+            lines.append(line + beside)
     saved = f"weights of epoch {result['best_epoch']}" if result["best_epoch"] else "settings"
-    return "\n".join([*lines, f"{saved}: {result['checkpoint']}"])
+    lines.append(f"{saved}: {result['checkpoint']}")
+    return "\n".join([*lines, f"report: {result['report']}"])
 
 
 def _costs(result: dict[str, Any]) -> str:

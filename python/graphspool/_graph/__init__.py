@@ -6,7 +6,9 @@ from .graph import Graph, inner_graph, open_with
 from .hiding import Hiding, aligned_with, held_out_of_job, held_out_splits, matches
 from .inner import Cutter, InnerGraph
 from .original_ids import KIND, OFFSETS, ORDER, TEXT
+from .renaming import with_edge_columns
 from .reverses import reverses, sharing_rows
+from .splits import split_by_pair, split_times
 from .store import Source, Store, TemporaryArray, unpickled_source
 
 __all__ = [
@@ -34,5 +36,8 @@ __all__ = [
     "open_with",
     "reverses",
     "sharing_rows",
+    "split_by_pair",
+    "split_times",
     "unpickled_source",
+    "with_edge_columns",
 ]

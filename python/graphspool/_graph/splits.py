@@ -39,6 +39,7 @@ def split_edges(
     at: tuple[float, float] | None,
     aligned: bool,
     seed: int,
+    by_pair: bool = False,
 ) -> dict[int, dict[str, Source]]:
     """The splits of each relation that owns its rows."""
     val, test = shares
@@ -62,7 +63,7 @@ def split_edges(
         key = whole_number(seed, "seed", 0, 2**64 - 1)
 
         def part_of(relation: RelationName, rows: slice) -> np.ndarray:
-            draws = _draws(graph, relation, rows, key)
+            draws = _draws(graph, relation, rows, key, by_pair)
             return np.searchsorted([1 - val - test, 1 - test], draws, side="right")
     else:
         times = {relation: _time_column(graph, time_attr, relation) for relation in deciders}
@@ -85,6 +86,23 @@ def split_edges(
     return {graph.row_owner(of): made[deciders[0] if aligned else of] for of in relations}
 
 
+def split_by_pair(
+    graph: InnerGraph, relations: list[RelationName], shares: tuple[float, float], aligned: bool
+) -> dict[int, dict[str, Source]]:
+    """At random, with all the edges between two nodes together."""
+    return split_edges(graph, relations, shares, None, None, aligned, 0, by_pair=True)
+
+
+def split_times(
+    graph: InnerGraph, relations: list[RelationName], time_attr: str, shares: tuple[float, float]
+) -> tuple[float, float]:
+    """When "val" and "test" start, in a split of these relations by time."""
+    folder = graph.store.engine.temporary_folder()
+    columns = [_time_column(graph, time_attr, relation) for relation in relations]
+    val, test = (np.asarray(start).item() for start in _split_times(columns, *shares, folder.path))
+    return val, test
+
+
 def _two_times(at: Any) -> tuple[Any, Any] | None:
     if not (isinstance(at, Sequence) or getattr(at, "ndim", 0) == 1) or len(at) != 2:
         return None
@@ -100,11 +118,16 @@ def mix(keys: np.ndarray) -> np.ndarray:
     return keys ^ (keys >> np.uint64(31))
 
 
-def _draws(graph: InnerGraph, relation: RelationName, rows: slice, seed: int) -> np.ndarray:
+def _draws(
+    graph: InnerGraph, relation: RelationName, rows: slice, seed: int, by_pair: bool
+) -> np.ndarray:
     """A number in [0, 1) for each edge. Within one node type, an edge's reverse gets the same."""
     if relation[0] == relation[2]:
         src, dst = graph.ends(relation, rows)
         keys = np.maximum(src, dst).astype(np.uint64) << np.uint64(32) | np.minimum(src, dst)
+    elif by_pair:
+        src, dst = graph.ends(relation, rows)
+        keys = src.astype(np.uint64) << np.uint64(32) | dst
     else:
         keys = np.arange(rows.start, rows.stop, dtype=np.uint64)
     salt = mix(np.array([seed], np.uint64) + np.uint64(0x9E3779B97F4A7C15))

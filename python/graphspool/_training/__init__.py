@@ -5,10 +5,12 @@ its arguments before torch is loaded.
 """
 
 __all__ = [
+    "asked",
     "datamodule",
     "estimate",
     "features",
     "fit",
+    "model_spec",
     "outputs",
     "predict",
     "request",

@@ -13,14 +13,14 @@ from torch import Tensor
 from .._loading import is_float
 from .models import Block, Rows
 from .settings import Settings
-from .task import Task
+from .classifier_spec import ClassifierSpec
 
 if TYPE_CHECKING:
     from .._graph import Graph
 
 
 def loader_arguments(
-    graph: Graph, task: Task, settings: Settings, ids: np.ndarray, training: bool
+    graph: Graph, task: ClassifierSpec, settings: Settings, ids: np.ndarray, training: bool
 ) -> dict[str, Any]:
     """Arguments for `NeighborLoader`."""
     fanout = list(settings.fanout if training else settings.eval_fanout)
@@ -38,7 +38,7 @@ def loader_arguments(
     }
 
 
-def can_fold(graph: Graph, task: Task, settings: Settings) -> bool:
+def can_fold(graph: Graph, task: ClassifierSpec, settings: Settings) -> bool:
     """Whether folding changes nothing but rounding. The encoder is linear, so it keeps a mean."""
     columns = (graph.column(name, kind) for kind, own in task.features.items() for name in own)
     return (
@@ -54,7 +54,7 @@ def store(batch: Any, kind: Any) -> Any:
     return batch[kind] if hasattr(batch, "node_types") else batch
 
 
-def inputs(batch: Any, task: Task) -> tuple[Rows, list[Block]]:
+def inputs(batch: Any, task: ClassifierSpec) -> tuple[Rows, list[Block]]:
     """Rows by type, and a block for each hop, outermost first."""
     nodes = {kind: store(batch, kind) for kind in task.features}
     x = {
@@ -74,7 +74,7 @@ def inputs(batch: Any, task: Task) -> tuple[Rows, list[Block]]:
     return x, blocks[::-1]
 
 
-def join(task: Task, ids: Tensor, columns: list[Tensor]) -> Tensor:
+def join(task: ClassifierSpec, ids: Tensor, columns: list[Tensor]) -> Tensor:
     """What the encoder takes for the nodes `ids`, given their rows of the feature columns."""
     if task.learns_rows:
         return ids

@@ -46,7 +46,7 @@ class Checkpoints(Callback):
         trainer.save_checkpoint(self.folder / runs.LAST, weights_only=False)
 
 
-class Report(Callback):
+class Progress(Callback):
     """Bars and a line an epoch on stderr, and the same figures to the loggers.
 
     It comes after `Checkpoints`, which has the epoch scored.
@@ -54,7 +54,7 @@ class Report(Callback):
 
     def __init__(self) -> None:
         self._bar: Any = None
-        self._clock = self._waited_s = 0.0
+        self._clock = self._waited_s = self._between_s = 0.0
         #: Seconds in training steps and in waiting for their batches, this epoch and before.
         self._epoch = [0.0, 0.0]
         self._total = [0.0, 0.0]
@@ -62,6 +62,15 @@ class Report(Callback):
     @property
     def wait_share(self) -> float | None:
         return _share(self._total)
+
+    def seconds(self) -> dict[str, float]:
+        """Where the time of the epochs went."""
+        in_steps, waited = self._total[0], min(self._total)
+        return {
+            "training steps": in_steps - waited,
+            "waiting for batches": waited,
+            "validation and checkpoints": self._between_s,
+        }
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._clock = time.perf_counter()
@@ -76,12 +85,15 @@ class Report(Callback):
             seconds[1] += waited_s - self._waited_s
         self._clock, self._waited_s = now, waited_s
         loss, right, seeds = module.sums["train"]
-        figures = {"loss": loss / seeds, "acc": right / seeds, "wait_share": _share(self._epoch)}
+        figures = {"loss": loss / max(seeds, 1)}
+        if module.task.counts_right:
+            figures["acc"] = right / seeds
+        text = "".join(f"{name} {value:.3f}, " for name, value in figures.items())
+        figures["wait_share"] = _share(self._epoch)
         if trainer.global_step % LOG_EVERY_STEPS == 0:
-            _log(trainer, {f"running_{name}": value for name, value in figures.items()})
+            log(trainer, {f"running_{name}": value for name, value in figures.items()})
         if self._bar is not None:
-            text = "loss {loss:.3f}, acc {acc:.3f}, waiting {wait_share:.0%}".format(**figures)
-            self._bar.set_postfix_str(text, refresh=False)
+            self._bar.set_postfix_str(f"{text}waiting {figures['wait_share']:.0%}", refresh=False)
             self._bar.update()
 
     def on_train_batch_start(
@@ -94,18 +106,18 @@ class Report(Callback):
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         self._close()
         share, epoch = _share(self._epoch) or 0.0, trainer.current_epoch + 1
-        figures = {"wait_share": share, "lr": module.settings.learning_rate(epoch - 1)}
+        figures = {"wait_share": share, "lr": module.task.learning_rate(epoch - 1)}
+        figures |= module.history[-1]
         line = f"epoch {epoch:>{len(str(trainer.max_epochs))}}/{trainer.max_epochs}"
-        for stage, (loss, accuracy) in module.scores.items():
-            figures |= {f"{stage}_loss": loss, f"{stage}_acc": accuracy}
-        line += "  loss {train_loss:.4f}  train acc {train_acc:.4f}".format(**figures)
-        if "val_acc" in figures:
-            line += f"  val acc {figures['val_acc']:.4f}"
+        line += f"  loss {figures['train_loss']:.4f}"
+        for name in ("train_acc", f"val_{module.task.main_metric}"):
+            line += f"  {name.replace('_', ' ')} {figures[name]:.4f}" if name in figures else ""
         line += f"  {self._epoch[0]:.1f} s, {share:.0%} waiting for data"
-        _log(trainer, figures)
+        log(trainer, figures)
         if trainer.is_global_zero:
             print(line + "  (best)" * (module.best["epoch"] == epoch), file=sys.stderr)
-        self._epoch, self._clock = [0.0, 0.0], time.perf_counter()
+        self._between_s += (now := time.perf_counter()) - self._clock
+        self._epoch, self._clock = [0.0, 0.0], now
 
     def on_validation_start(self, trainer: Trainer, module: Any) -> None:
         self._open(trainer, "validating", sum(trainer.num_val_batches))
@@ -121,7 +133,8 @@ class Report(Callback):
 
     def on_test_end(self, trainer: Trainer, module: Any) -> None:
         self._close()
-        _log(trainer, dict(zip(("test_loss", "test_acc"), module.scores["test"], strict=True)))
+
+    on_validation_end = on_test_end
 
     def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
         self._close()
@@ -142,7 +155,7 @@ def _share(seconds: list[float]) -> float | None:
     return min(seconds[1] / seconds[0], 1.0) if seconds[0] else None
 
 
-def _log(trainer: Trainer, figures: dict[str, Any]) -> None:
+def log(trainer: Trainer, figures: dict[str, Any]) -> None:
     epoch = min(trainer.current_epoch + 1, trainer.max_epochs or 0)
     for logger in trainer.loggers:
         logger.log_metrics(figures | {"epoch": epoch}, trainer.global_step)

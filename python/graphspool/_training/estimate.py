@@ -17,10 +17,14 @@ from lightning.pytorch import Callback, Trainer
 from .._graph import inner_graph
 from .._loading import Forecast, close_group
 from . import runs
-from .fit import classifier_for, count_parameters, data_for, describe, trainer_for
-from .request import Request, Resolved, introduce, is_first_rank, resolve
+from .fit import count_parameters, data_for, describe, introduce, learner_for
+from .ranks import trainer_for
+from .request import Request, is_first_rank
+from .resolving import resolve
 from .settings import UnsampledSettings
-from .unsampled import costs, kept
+from .tasks.base import Task
+from .tasks.node_classes import NodeClasses
+from .unsampled import costs
 
 if TYPE_CHECKING:
     from .._graph import Graph
@@ -122,21 +126,22 @@ class Training:
 
 def estimate(graph: Graph, request: Request, saved: runs.Saved | None) -> dict[str, Any] | None:
     """The first rank gets the result, and the others None."""
-    resolved = resolve(graph, request, saved)
-    job, chosen, splits = resolved.task, resolved.settings, resolved.splits
-    passes = costs.Cost()
+    task = resolve(graph, request, saved)
+    chosen, passes = task.settings, costs.Cost()
     if chosen.model != "label-prop":
-        if (found := _time_training(graph, request, resolved, saved)) is None:
+        if (found := _time_training(task, request, saved)) is None:
             return None
         training, passes = found
     elif is_first_rank():
-        assert isinstance(chosen, UnsampledSettings)
-        introduce(graph, resolved, "Estimating label-prop")
-        training, passes = Training(), costs.of_spreading(graph, job, chosen, None, splits)
+        assert isinstance(task, NodeClasses) and isinstance(chosen, UnsampledSettings)
+        introduce(task, "Estimating label-prop")
+        passes = costs.of_spreading(graph, task.spec, chosen, None, task.splits)
+        training = Training()
     else:
         return None
     own_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
     return {
+        "task": task.name,
         **asdict(training),
         "passes_seconds": passes.seconds,
         "run_seconds": training.run_seconds + passes.seconds,
@@ -148,18 +153,19 @@ def estimate(graph: Graph, request: Request, saved: runs.Saved | None) -> dict[s
 
 
 def _time_training(
-    graph: Graph, request: Request, resolved: Resolved, saved: runs.Saved | None
+    task: Task, request: Request, saved: runs.Saved | None
 ) -> tuple[Training, costs.Cost] | None:
-    job, chosen, splits = resolved.task, resolved.settings, resolved.splits
-    module, watch = classifier_for(resolved), _Stopwatch()
+    graph, chosen, sizes = task.graph, task.settings, task.sizes
+    module, watch = learner_for(task, request, saved), _Stopwatch()
     trainer = trainer_for(request, module, [watch], limit_val_batches=_VALIDATION_BATCHES)
-    introduce(graph, resolved, f"Timing a few steps of {describe(module, trainer)}")
-    small, passes = None, costs.Cost()
-    if isinstance(chosen, UnsampledSettings):
-        small, hops_read, passes = costs.of_features(graph, job, chosen, splits)
-        module.read = kept.as_read(job, hops_read)
+    introduce(task, f"Timing a few steps of {describe(module, trainer)}")
+    passes = costs.Cost()
+    if isinstance(task, NodeClasses) and isinstance(chosen, UnsampledSettings):
+        small, hops_read, passes = costs.of_features(graph, task.spec, chosen, task.splits)
+        task.read_hops(small, hops_read)
+    data, stages = data_for(task)
     try:
-        trainer.fit(module, datamodule=data_for(graph, resolved, module, small))
+        trainer.fit(module, datamodule=data)
     except SystemExit as stop:  # what Lightning makes of Ctrl-C and SIGTERM
         raise SystemExit(143 if trainer.received_sigterm else 130) from stop
     checkpoint_s = _time_checkpoint(graph, trainer)
@@ -171,16 +177,18 @@ def _time_training(
     # The first steps may have had their batches made ahead, faster than the disk can keep up.
     epoch_s = max(pass_seconds(watch.training, steps), watch.forecast.epoch_s)
     scoring_s = dict.fromkeys(("val", "test"), 0.0)
-    for stage in scoring_s.keys() & splits.keys():
-        seeds = len(splits[stage])
-        size = chosen.eval_batch(seeds)
-        batches = math.ceil(seeds / size / trainer.world_size)
-        scoring_s[stage] = _scoring_seconds(watch, resolved, size, batches, epoch_s / steps)
+    for stage in scoring_s.keys() & sizes.keys():
+        if stage in stages:
+            scoring_s[stage] = _scoring_seconds(watch, task, stage, epoch_s, trainer)
+        else:
+            scoring_s[stage] = task.scoring_seconds(module.network.to(device).eval(), stage)
     saves = 1 + steps / request.checkpoint_every
     epochs = chosen.epochs - ((saved.epoch or 1) - 1 if saved else 0)
     round_s = epoch_s + scoring_s["val"] + saves * checkpoint_s
-    if isinstance(chosen, UnsampledSettings) and chosen.model == "mlp-cs":
-        passes += costs.of_spreading(graph, job, chosen, module.network.to(device).eval(), splits)
+    if isinstance(task, NodeClasses) and task.scores_alone:
+        assert isinstance(chosen, UnsampledSettings)
+        network: Any = module.network.to(device).eval()
+        passes += costs.of_spreading(graph, task.spec, chosen, network, task.splits)
     return Training(
         parameters=count_parameters(module),
         world_size=trainer.world_size,
@@ -194,15 +202,15 @@ def _time_training(
 
 
 def _scoring_seconds(
-    watch: _Stopwatch, resolved: Resolved, size: int, batches: int, step_s: float
+    watch: _Stopwatch, task: Task, stage: str, epoch_s: float, trainer: Trainer
 ) -> float:
-    """For batches of `size` seeds. With no validation to go by, a seed costs as in training."""
-    chosen, splits = resolved.settings, resolved.splits
+    """With no validation to go by, a seed costs as in training."""
+    sizes = task.sizes
     if not watch.validation:
-        return batches * size * step_s / min(chosen.batch_size, len(splits["train"]))
-    last = watch.validation[-1]
-    seed_s = fmean(last.steps_s[1:] or last.steps_s) / chosen.eval_batch(len(splits["val"]))
-    return last.start_s + batches * size * seed_s
+        return epoch_s * sizes[stage] / sizes["train"]
+    last, loader = watch.validation[-1], trainer.val_dataloaders
+    batches = math.ceil(len(loader) * sizes[stage] / sizes["val"])  # type: ignore[arg-type]
+    return last.start_s + batches * fmean(last.steps_s[1:] or last.steps_s)
 
 
 def _time_checkpoint(graph: Graph, trainer: Trainer) -> float:

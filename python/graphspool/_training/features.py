@@ -10,7 +10,7 @@ from .._graph import Graph, held_out_splits, inner_graph
 from .._importers import open
 from .._jobs import derive
 from .settings import RELATIONAL, WITHOUT_EDGES
-from .task import FEATURE_NAMES
+from .classifier_spec import FEATURE_NAMES
 
 
 def lacks_features(graph: Graph, store: Path, model: str) -> bool:

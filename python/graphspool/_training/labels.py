@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,8 @@ SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test
 #: Above this, a column is more likely ids or amounts than classes.
 MAX_CLASSES = 1 << 20
 _CHUNK_ROWS = 1 << 20
+#: Gives those of some nodes that have a label.
+Selection = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,22 @@ class Labelled:
 
 def read_splits(graph: Graph, node_type: str, label: str) -> tuple[dict[str, Labelled], list[str]]:
     """The splits among train, val and test that have labelled nodes, and notes for the user."""
+    nodes, notes = split_nodes(
+        graph, node_type, label, lambda ids: labelled(graph, node_type, label, ids).ids
+    )
+    return {stage: labelled(graph, node_type, label, ids) for stage, ids in nodes.items()}, notes
+
+
+def split_nodes(
+    graph: Graph, node_type: str, label: str, with_labels: Selection
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The same as ids, for labels of any form."""
     there, notes = graph.splits(node_type), []
     if there and "train" not in there:
         raise InputError(
             f"there is no split named 'train', only: {', '.join(there)}. Import the graph with one."
         )
-    splits = {} if there else _random_splits(graph, node_type, label)
+    splits = {} if there else _random_splits(graph.num_nodes(node_type), with_labels)
     if not there:
         notes.append(
             "The store has no splits: using a fixed random 80/10/10 of the labelled nodes."
@@ -45,12 +58,12 @@ def read_splits(graph: Graph, node_type: str, label: str) -> tuple[dict[str, Lab
     for stage, names in SPLIT_NAMES.items():
         if name := next((name for name in names if name in there), None):
             ids = np.asarray(graph.split(name, node_type), np.int64)
-            splits[stage] = labelled(graph, node_type, label, ids)
+            splits[stage] = with_labels(ids)
             if skipped := len(ids) - len(splits[stage]):
                 notes.append(f"{skipped:,} of {len(ids):,} {name} nodes have no label: left out.")
-    if not splits["train"]:
+    if not len(splits["train"]):
         raise InputError(f"no training node has a label in {label!r}. Check --label and the split.")
-    return {stage: nodes for stage, nodes in splits.items() if nodes}, notes
+    return {stage: ids for stage, ids in splits.items() if len(ids)}, notes
 
 
 def labelled(graph: Graph, node_type: str, label: str, ids: np.ndarray) -> Labelled:
@@ -66,24 +79,16 @@ def labelled(graph: Graph, node_type: str, label: str, ids: np.ndarray) -> Label
     if (odd := values[(values != np.floor(values)) | (values >= MAX_CLASSES)]).size:
         raise InputError(
             f"column {label!r} holds {odd[0]:g}, which is no class number: those are whole and "
-            f"count from 0, and the limit is {MAX_CLASSES:,} classes. Choose another column with "
-            "--label."
+            f"count from 0, and the limit is {MAX_CLASSES:,} classes. Give --task regress, or "
+            "another --label."
         )
     return Labelled(ids[known], values.astype(np.int64))
 
 
-def _random_splits(graph: Graph, node_type: str, label: str) -> dict[str, Labelled]:
-    count = graph.num_nodes(node_type)
-    parts = [
-        labelled(graph, node_type, label, np.arange(start, min(start + _CHUNK_ROWS, count)))
-        for start in range(0, max(count, 1), _CHUNK_ROWS)
-    ]
-    every = Labelled(*map(np.concatenate, zip(*((p.ids, p.classes) for p in parts), strict=True)))
+def _random_splits(count: int, with_labels: Selection) -> dict[str, np.ndarray]:
+    starts = range(0, max(count, 1), _CHUNK_ROWS)
+    every = np.concatenate([with_labels(np.arange(at, min(at + _CHUNK_ROWS, count))) for at in starts])
     # The legacy generator's stream is frozen, so a resumed run has the same split on any numpy.
     order, tenth = np.random.RandomState(0).permutation(len(every)), len(every) // 10
-    val, test, train = np.split(order, [tenth, 2 * tenth])
-    return {
-        "train": every[np.sort(train)],
-        "val": every[np.sort(val)],
-        "test": every[np.sort(test)],
-    }
+    val, test, train = (every[np.sort(of)] for of in np.split(order, [tenth, 2 * tenth]))
+    return {"train": train, "val": val, "test": test}

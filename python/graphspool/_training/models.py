@@ -8,7 +8,7 @@ from torch_geometric.nn import GATConv, SAGEConv
 
 from .._torch.sparse import adjacency
 from .settings import ATTENTION_HEADS, RELATIONAL, Settings
-from .task import Relation, Task
+from .classifier_spec import Relation, ClassifierSpec
 
 Rows = dict[str, Tensor]
 
@@ -24,7 +24,7 @@ class Block:
 
 
 class Network(nn.Module):
-    def __init__(self, task: Task, settings: Settings) -> None:
+    def __init__(self, task: ClassifierSpec, settings: Settings) -> None:
         super().__init__()
         self.node_type = task.node_type
         self.encoder = Encoder(task, settings.hidden)
@@ -49,7 +49,7 @@ class Network(nn.Module):
 class Encoder(nn.Module):
     """Gives all types rows of one width. It has no parameters where their widths agree."""
 
-    def __init__(self, task: Task, hidden: int) -> None:
+    def __init__(self, task: ClassifierSpec, hidden: int) -> None:
         super().__init__()
         self.kinds = list(task.widths)
         widths = set(task.widths.values()) - {0}
@@ -57,7 +57,7 @@ class Encoder(nn.Module):
         self.maps = nn.ModuleList()
         for kind, width in task.widths.items():
             if task.learns_rows:
-                self.maps.append(nn.Embedding(task.counts[kind], hidden))
+                self.maps.append(LearntRows(task.counts[kind], hidden))
             elif width and len(widths) > 1:
                 self.maps.append(nn.Linear(width, hidden))
             else:
@@ -68,6 +68,16 @@ class Encoder(nn.Module):
         if rows.shape[1:] == (0,):
             return rows.new_zeros(len(rows), self.width)
         return self.maps[self.kinds.index(kind)](rows)
+
+
+class LearntRows(nn.Embedding):
+    """A node that came after the training has zeros."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training:
+            return super().forward(input)
+        is_old = input < self.num_embeddings
+        return super().forward(input * is_old) * is_old[:, None]
 
 
 class Layer(nn.Module):

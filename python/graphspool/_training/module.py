@@ -1,6 +1,7 @@
-"""The Lightning module: steps, scores, and the best weights so far."""
+"""The Lightning module: steps, scores, and the best weights so far. The task does the rest."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,42 +10,54 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from .._base import InputError
-from .batches import inputs, store
-from .labels import Labelled
 from .runs import description
-from .settings import Settings, UnsampledSettings
-from .task import Task
-from .unsampled.kept import as_read
-from .unsampled.networks import network_for
+from .scores import Scoring, metrics
+from .tasks.base import Task
 
 
-class Classifier(LightningModule):
-    def __init__(self, task: Task, settings: Settings, splits: dict[str, Labelled]) -> None:
+@dataclass(frozen=True)
+class Result:
+    """Of a whole pass, over all ranks."""
+
+    loss: float | None
+    metrics: dict[str, float]
+    scoring: Scoring | None = None
+
+    @classmethod
+    def of(cls, scoring: Scoring, loss: float | None = None) -> "Result":
+        return cls(loss, metrics(scoring.model.values()), scoring)
+
+    def figures(self, stage: str) -> dict[str, float]:
+        own = self.metrics if self.loss is None else {"loss": self.loss, **self.metrics}
+        return {f"{stage}_{name}": value for name, value in own.items()}
+
+
+class Learner(LightningModule):
+    def __init__(self, task: Task, options: dict[str, Any]) -> None:
         super().__init__()
-        self.task, self.settings = task, settings
-        self.network = network_for(task, settings)
-        #: The task in terms of the graph that the batches come from.
-        self.read = task
-        if isinstance(settings, UnsampledSettings):
-            self.read = as_read(task, settings.hops_read)
-        # Found by `input_id`, so that no batch has to read labels for all its neighbours.
-        self.labels = {stage: torch.from_numpy(nodes.classes) for stage, nodes in splits.items()}
+        self.task, self.settings, self.options = task, task.settings, options
+        self.network, self.meanings = task.network(), task.meanings()
         #: This rank's summed loss, right answers and seeds, in the current pass of each stage.
-        self.sums = {stage: np.zeros(3) for stage in splits}
-        #: Loss and accuracy over all ranks, in the last whole pass of each stage.
-        self.scores: dict[str, tuple[float, float]] = {}
+        self.sums = {stage: np.zeros(3) for stage in task.sizes}
+        self._scoring: Scoring | None = None
+        #: Of the last whole pass of each stage.
+        self.results: dict[str, Result] = {}
+        #: The figures of each epoch.
+        self.history: list[dict[str, float]] = []
         self.best: dict[str, Any] = {}
+        #: Whether the training is over, and the best weights are being scored.
+        self.is_trained = False
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        settings = self.settings
-        return torch.optim.Adam(self.parameters(), settings.lr, weight_decay=settings.weight_decay)
+        return self.task.optimizer(self.parameters())
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # Dropout and the learning rate follow from the position, so a resumed run has the same.
         position = [self.settings.seed, self.global_step, self.global_rank]
         torch.manual_seed(int(np.random.SeedSequence(position).generate_state(1)[0]))
+        done = self.current_epoch + batch_idx / self.trainer.num_training_batches
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = self.settings.learning_rate(self.current_epoch)
+            group["lr"] = self.task.learning_rate(done)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         return self._step("train", batch)
@@ -55,6 +68,12 @@ class Classifier(LightningModule):
     def test_step(self, batch: Any, batch_idx: int) -> None:
         self._step("test", batch)
 
+    def on_validation_epoch_start(self) -> None:
+        self._scoring = self.task.scoring("val", self.is_trained)
+
+    def on_test_epoch_start(self) -> None:
+        self._scoring = self.task.scoring("test", self.is_trained)
+
     def on_validation_epoch_end(self) -> None:
         self._close("val")
 
@@ -64,45 +83,68 @@ class Classifier(LightningModule):
     def close_epoch(self) -> bool:
         """Score the epoch, and keep the weights if they are the best. With no val, the last are."""
         self._close("train")
-        accuracy = self.scores["val"][1] if "val" in self.scores else None
-        if accuracy is not None and self.best and accuracy <= self.best["val_acc"]:
+        if "val" in self.task.sizes and not self.trainer.val_dataloaders:
+            if self.trainer.is_global_zero:
+                self.score_alone(["val"])
+            self.results["val"] = self.trainer.strategy.broadcast(self.results.get("val"))
+        self.history.append({"epoch": self.current_epoch + 1})
+        for stage, result in self.results.items():
+            self.history[-1] |= result.figures(stage)
+        val = self.results.get("val")
+        merit = val and self.task.merit(val.loss, val.metrics)
+        # Version 1 of a checkpoint has only the accuracy.
+        best = self.best.get("merit", self.best.get("val_acc"))
+        if merit is not None and best is not None and merit <= best:
             return False
         weights = {name: value.cpu().clone() for name, value in self.network.state_dict().items()}
         # Ranks differ in their batch norms' statistics, and the first one's are saved.
         weights = self.trainer.strategy.broadcast(weights)
-        self.best = {"epoch": self.current_epoch + 1, "val_acc": accuracy, "weights": weights}
+        self.best = {"epoch": self.current_epoch + 1, "merit": merit, "val": val and val.metrics}
+        self.best["weights"] = weights
         return True
 
+    def score_alone(self, stages: list[str]) -> None:
+        scorings = {stage: self.task.scoring(stage, self.is_trained) for stage in stages}
+        with torch.no_grad():
+            self.task.score(self.network.eval(), scorings)
+        self.network.train()
+        self.results |= {stage: Result.of(scoring) for stage, scoring in scorings.items()}
+
     def description(self) -> dict[str, Any]:
-        return description(self.task, self.settings, self.best)
+        return description(self.task.spec, self.settings, self.meanings, self.options, self.best)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["graphspool"] = self.description() | {"sums": self.sums["train"].tolist()}
+        so_far = {"sums": self.sums["train"].tolist(), "history": self.history}
+        checkpoint["graphspool"] = self.description() | so_far
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.best = checkpoint["graphspool"]["best"]
+        saved = checkpoint["graphspool"]
+        self.best, self.history = saved["best"], saved.get("history", [])
         if self.trainer.is_global_zero:
-            self.sums["train"][:] = checkpoint["graphspool"]["sums"]
+            self.sums["train"][:] = saved["sums"]
 
     def _step(self, stage: str, batch: Any) -> Tensor:
-        logits = self.network(*inputs(batch, self.read))
-        seeds = store(batch, self.task.node_type).input_id
-        labels = self.labels[stage][seeds.cpu()].to(logits.device)
-        loss = torch.nn.functional.cross_entropy(logits, labels)
-        if not math.isfinite(value := loss.item()):
+        step = self.task.step(self.network, batch, stage, None if stage == "train" else self._scoring)
+        if not math.isfinite(value := step.loss.item()):
             raise InputError(
                 f"the {stage} loss is {value} in epoch {self.current_epoch + 1}. Look for NaN or "
                 "huge values in the features (`graphspool derive` can scale them), or lower --lr."
             )
-        right = (logits.argmax(1) == labels).sum().item()
-        self.sums[stage] += (value * len(labels), right, len(labels))
-        return loss
+        self.sums[stage] += (value * step.seeds, step.right, step.seeds)
+        return step.loss
 
     def _close(self, stage: str) -> None:
-        sums = self.sums[stage]
+        ranks = [(self.sums[stage], None if stage == "train" else self._scoring)]
         if self.trainer.world_size > 1:
-            own = torch.tensor(sums, device=self.device)
-            sums = self.trainer.strategy.reduce(own, reduce_op="sum").cpu().numpy()
-        loss, right, seeds = sums.tolist()
-        self.scores[stage] = (loss / seeds, right / seeds)
+            own, ranks = ranks[0], ranks * self.trainer.world_size
+            torch.distributed.all_gather_object(ranks, own)
+        loss, right, seeds = np.sum([sums for sums, _ in ranks], axis=0).tolist()
+        first, *others = (scoring for _, scoring in ranks)
+        if first is None:
+            accuracy = {"acc": right / seeds} if self.task.counts_right else {}
+            self.results[stage] = Result(loss / max(seeds, 1), accuracy)
+        else:
+            for other in filter(None, others):
+                first.merge(other)
+            self.results[stage] = Result.of(first, loss / max(seeds, 1))
         self.sums[stage][:] = 0

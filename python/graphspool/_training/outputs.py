@@ -2,19 +2,35 @@
 
 import importlib.util
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from .._base import Error, ExistsError, InputError, npy_rows, replacing
+from .._graph import Graph, inner_graph
 
 KINDS = ("classes", "scores", "embeddings")
-_COLUMNS = {"classes": "class", "scores": "scores", "embeddings": "embedding"}
+_COLUMNS = {"classes": "class", "scores": "scores", "embeddings": "embedding", "values": "value"}
 _GROUP_BYTES = 16 << 20
 _CHUNK_IDS = 1 << 18
 
 #: The original ids of the rows from one position to another.
 Names = Callable[[int, int], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Written:
+    rows: int
+    in_words: str
+    #: Where the rows have labels.
+    metrics: dict[str, float]
+
+
+def original_ids(graph: Graph, kind: str, ids: np.ndarray) -> np.ndarray:
+    """Only tables give nodes other ids than their positions."""
+    has_own = inner_graph(graph).node_entry(kind).id_kind is not None
+    return graph.original_ids(ids, kind) if has_own else ids
 
 
 def files(out: Path) -> list[Path]:

@@ -1,257 +1,46 @@
-"""A trained model's answers for many nodes: by sampling, layer by layer, or by its own passes."""
+"""A trained model's answers."""
 
 from __future__ import annotations
 
-import shutil
-from collections.abc import Generator, Iterator
-from contextlib import closing
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from .._base import InputError, progress
-from .._graph import inner_column, inner_graph
-from .._torch.inference import layerwise
-from .._torch.tensors import to_tensor
-from ..pyg import NeighborLoader
-from . import outputs
-from .batches import inputs, join, loader_arguments
-from .labels import labelled, read_splits
-from .models import Block, Network, Rows
-from .products import as_products, takes_products
+from .._base import InputError
+from .._graph import Graph
+from .answers import edges, node_classes, node_labels
+from .asked import Asked
+from .classifier_spec import ClassifierSpec
+from .outputs import Written
 from .runs import Saved
-from .settings import SPREADING, UnsampledSettings
-from .task import Task, check_fits, find_labels
-from .unsampled.answers import Trained
-from .unsampled.networks import AnyNetwork, network_for
-
-if TYPE_CHECKING:
-    from .._graph import Graph
-
-_CHUNK_ROWS = 4096
-
-#: In batches: each node's class, and the rows that were asked for.
-Answers = Generator[tuple[np.ndarray, np.ndarray], None, None]
+from .settings import UnsampledSettings
+from .tasks.describing import check_fits
+from .tasks.labelled import NodeLabels
+from .tasks.making import for_prediction
 
 
-@dataclass(frozen=True)
-class Request:
-    out: Path
-    #: None is all nodes.
-    split: str | None
-    output: str
-    dtype: str
-    exact: bool
-    fanout: tuple[int, ...] | None
-    batch_size: int | None
-    device: str | None
-    held_out: list[str] | None
-
-
-def predict(graph: Graph, saved: Saved, request: Request) -> dict[str, Any]:
-    task, settings = saved.task, saved.settings
-    check_fits(task, graph)
+def predict(graph: Graph, saved: Saved, asked: Asked) -> Written:
+    spec, settings = saved.spec, saved.settings
     if not saved.best:
         raise InputError(f"{saved.path}: was saved before the first epoch ended. Resume the run.")
-    if isinstance(settings, UnsampledSettings) and (request.fanout or request.batch_size):
-        raise InputError(f"{settings.model} samples nothing. Leave out --fanout and --batch-size.")
-    if settings.model == "label-prop" and request.output == "embeddings":
-        raise InputError("label-prop has no embeddings. Ask for --output classes or scores.")
-    if request.fanout and len(request.fanout) != len(settings.fanout):
+    is_sampled = not isinstance(settings, UnsampledSettings)
+    if is_sampled and asked.fanout and len(asked.fanout) != len(settings.fanout):
         raise InputError(f"--fanout needs {len(settings.fanout)} numbers, one for each layer.")
-    kind = task.node_type
-    if request.split is None:
-        ids = np.arange(graph.num_nodes(kind))
-    else:
-        ids = np.asarray(graph.split(request.split, kind), np.int64)
+    saved.meanings.check(graph)
+    if isinstance(spec, ClassifierSpec):
+        return node_classes.predict(graph, saved, asked)
 
-    answers = _answers(graph, saved, ids, request)
-    scored = request.split is not None and task.label in graph.columns(kind)
-    classes: list[np.ndarray] = []
-
-    def rows() -> Iterator[np.ndarray]:
-        with progress.bar("predicting", len(ids), "node") as bar:
-            for best, asked in answers:
-                if scored:
-                    classes.append(best)
-                bar.update(len(best))
-                yield asked
-
-    width = {"classes": (), "scores": (task.classes,), "embeddings": (settings.hidden,)}
-    with torch.no_grad(), closing(answers):
-        outputs.write(
-            request.out,
-            request.output,
-            np.dtype(np.int64 if request.output == "classes" else request.dtype),
-            (len(ids), *width[request.output]),
-            rows(),
-            lambda start, stop: _original_ids(graph, kind, ids[start:stop]),
-        )
-    return {
-        "rows": len(ids),
-        "files": [str(path) for path in outputs.files(request.out)],
-        "acc": _accuracy(graph, task, ids, np.concatenate(classes)) if classes else None,
-        "checkpoint": str(saved.path),
-    }
-
-
-def _answers(graph: Graph, saved: Saved, ids: np.ndarray, request: Request) -> Answers:
-    task, settings, device = saved.task, saved.settings, _device(request.device)
-    network = None
-    if settings.model != "label-prop":
-        network = network_for(task, settings)
-        network.load_state_dict(saved.best["weights"])
-        network.to(device).eval()
-    if isinstance(settings, UnsampledSettings):
-        trained = Trained(graph, task, settings, network, request.held_out)
-        if settings.model in SPREADING and request.output != "embeddings":
-            splits, _ = read_splits(graph, *find_labels(graph, task.node_type, task.label))
-            return _from_scores(trained.spread_scores(splits, ids), request.output)
-        assert network is not None
-        return _from_embeddings(network, trained.embeddings(ids), request.output)
-    assert isinstance(network, Network)
-    if request.exact:
-        embeddings = _exact(graph, task, network, ids, request, device)
-    else:
-        embeddings = _sampled(graph, saved, network, ids, request, device)
-    return _from_embeddings(network, embeddings, request.output)
-
-
-def _from_embeddings(network: AnyNetwork, embeddings: Iterator[Tensor], output: str) -> Answers:
-    with closing(embeddings):  # type: ignore[type-var]
-        for hidden in embeddings:
-            logits = network.head(hidden)
-            best = logits.argmax(1).cpu().numpy()
-            if output == "classes":
-                yield best, best
-            else:
-                yield best, (logits.softmax(1) if output == "scores" else hidden).cpu().numpy()
-
-
-def _from_scores(scores: Iterator[np.ndarray], output: str) -> Answers:
-    for rows in scores:
-        best = rows.argmax(1)
-        yield best, (best if output == "classes" else rows)
-
-
-def _original_ids(graph: Graph, kind: str, ids: np.ndarray) -> np.ndarray:
-    """Only tables give nodes other ids than their positions."""
-    has_own = inner_graph(graph).node_entry(kind).id_kind is not None
-    return graph.original_ids(ids, kind) if has_own else ids
-
-
-def _device(name: str | None) -> torch.device:
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(
-            f"--device {name}: {str(error).splitlines()[0]} Try --device cpu."
-        ) from None
-    return device
-
-
-def _sampled(
-    graph: Graph,
-    saved: Saved,
-    network: Network,
-    ids: np.ndarray,
-    request: Request,
-    device: torch.device,
-) -> Iterator[Tensor]:
-    settings = replace(saved.settings, eval_fanout=request.fanout or saved.settings.eval_fanout)
-    arguments = loader_arguments(graph, saved.task, settings, ids, training=False)
-    if request.batch_size:
-        arguments["batch_size"] = request.batch_size
-    for batch in NeighborLoader(graph, epochs=1, held_out=request.held_out, **arguments):
-        yield network.embed(*inputs(batch.to(device), saved.task))
-
-
-def _exact(
-    graph: Graph,
-    task: Task,
-    network: Network,
-    ids: np.ndarray,
-    request: Request,
-    device: torch.device,
-) -> Iterator[Tensor]:
-    x = {kind: _input(graph, task, kind) for kind in task.features}
-    steps = [_Step(network, layer, task, graph.typed) for layer in network.layers]
-    # The name is fixed, so that a run that was killed goes on from its last finished layer.
-    work = request.out.with_name(f".{request.out.name}.layers")
-    shutil.rmtree(work, ignore_errors=True)
-    try:
-        last = layerwise(
-            graph,
-            steps,
-            work,
-            x=x if graph.typed else x[task.node_type],
-            relations=task.relations if graph.typed else None,
-            device=device,
-            held_out=request.held_out if task.relations else [],
-        )
-        rows = last[task.node_type] if graph.typed else last
-        for start in range(0, len(ids), _CHUNK_ROWS):
-            yield torch.from_numpy(rows[ids[start : start + _CHUNK_ROWS]]).to(device)
-    finally:
-        shutil.rmtree(work, ignore_errors=True)
-
-
-def _input(graph: Graph, task: Task, kind: str) -> Any:
-    """A lone column of float rows is the encoder's input as it is."""
-    features = _Features(graph, task, kind)
-    if len(features.columns) != 1 or task.learns_rows:
-        return features
-    (column,) = features.columns
-    return column if column.ndim == 2 and column.dtype.kind == "f" else features
-
-
-class _Features:
-    """The encoder's input for one type, as an array."""
-
-    def __init__(self, graph: Graph, task: Task, kind: str) -> None:
-        self.task = task
-        self.columns = [graph.column(name, kind) for name in task.features[kind]]
-        for column in self.columns:
-            inner_column(column).add_checksums()
-        count = graph.num_nodes(kind)
-        self.shape = (count,) if task.learns_rows else (count, task.widths[kind])
-        self.dtype = np.dtype(np.int64 if task.learns_rows else np.float32)
-
-    def __getitem__(self, ids: np.ndarray) -> np.ndarray:
-        rows = [to_tensor(column[ids]) for column in self.columns]
-        return join(self.task, torch.from_numpy(ids), rows).numpy()
-
-
-@dataclass(frozen=True)
-class _Step:
-    """One of the network's layers, as `layerwise` calls it."""
-
-    network: Network
-    layer: Any
-    task: Task
-    typed: bool
-
-    def __call__(self, x: Any, edge_index: Any, num_targets: Any) -> Any:
-        if self.typed:
-            out = self._run(x, Block(edge_index, num_targets))
-            last = self.layer is self.network.layers[-1]
-            return {self.task.node_type: out[self.task.node_type]} if last else out
-        kind, edges = self.task.node_type, dict.fromkeys(self.task.relations, edge_index)
-        return self._run({kind: x}, Block(edges, {kind: num_targets}))[kind]
-
-    def _run(self, x: Rows, block: Block) -> Rows:
-        if self.layer is self.network.layers[0]:
-            x = {kind: self.network.encoder(kind, rows) for kind, rows in x.items()}
-        if takes_products(self.layer, block):
-            return as_products(self.layer, x, block.edges)
-        return self.layer(x, block)
-
-
-def _accuracy(graph: Graph, task: Task, ids: np.ndarray, classes: np.ndarray) -> float | None:
-    known = labelled(graph, task.node_type, task.label, ids)
-    return float(np.mean(classes[np.isin(ids, known.ids)] == known.classes)) if known else None
+    check_fits(spec, graph, may_grow=True)
+    fanout = (-1,) * len(settings.fanout) if asked.exact else asked.fanout or settings.eval_fanout
+    size = asked.batch_size or settings.eval_batch_size
+    settings = replace(settings, eval_fanout=fanout, eval_batch_size=size)
+    if spec.target_relations:
+        asked = edges.with_defaults(graph, spec, asked)
+    task = for_prediction(graph, spec, settings, is_split=bool(asked.split or asked.held_out))
+    network = task.untrained()
+    network.load_state_dict(saved.best["weights"])
+    network.to(asked.torch_device()).eval()
+    with torch.no_grad():
+        if isinstance(task, NodeLabels):
+            return node_labels.predict(task, network, asked)
+        return edges.predict(task, network, asked)

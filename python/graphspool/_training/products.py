@@ -8,7 +8,7 @@ from torch_geometric.nn import SAGEConv
 
 from .._torch.inference import AllEdges
 from .models import Block, Layer, Rows
-from .task import Relation
+from .classifier_spec import Relation
 
 
 def takes_products(layer: Layer, block: Block) -> bool:

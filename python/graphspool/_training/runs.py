@@ -20,36 +20,46 @@ from .._base import (
     check_safe_to_load,
     explained,
 )
+from .meanings import Meanings
+from .model_spec import ModelSpec
 from .settings import MODELS, Settings, kind_of
-from .task import Task
+from .classifier_spec import ClassifierSpec
 
 #: The weights with the best validation score, for `predict`.
 BEST = "best.ckpt"
 #: Lightning's whole state, for `--resume`.
 LAST = "last.ckpt"
 RESULT = "result.json"
+REPORT = "report.html"
 RUNS = Path("runs")
 #: Of what a checkpoint has under "graphspool": the one that is written, and the oldest one read.
-VERSION = 1
+VERSION = 2
 OLDEST_VERSION = 1
 
 
 @dataclass(frozen=True)
 class Saved:
     path: Path
-    task: Task
+    spec: ClassifierSpec | ModelSpec
     settings: Settings
     best: dict[str, Any]
     #: The epoch that training had reached, from 1. None if there are only weights.
     epoch: int | None
+    meanings: Meanings
+    #: What the run was started with, by flag. Version 1 has none.
+    options: dict[str, Any]
 
 
-def description(task: Task, settings: Settings, best: dict[str, Any]) -> dict[str, Any]:
+def description(
+    spec: ClassifierSpec | ModelSpec,
+    settings: Settings,
+    meanings: Meanings,
+    options: dict[str, Any],
+    best: dict[str, Any],
+) -> dict[str, Any]:
     """Plain values only, so that loading a checkpoint runs no code."""
-    chosen = asdict(settings)
-    # The first release refuses settings that it does not know, and can predict without this.
-    model = {"task": asdict(task), "settings": chosen, "fold": chosen.pop("fold")}
-    return {"version": VERSION, **model, "best": best}
+    model = {"task": asdict(spec), "settings": asdict(settings), "meanings": asdict(meanings)}
+    return {"version": VERSION, **model, "options": options, "best": best}
 
 
 def create(out: Path | None, store: Path, model: str, resuming: bool) -> Path:
@@ -96,10 +106,10 @@ def load(path: Path, name: str) -> Saved:
         own, epoch = whole["graphspool"], whole["epoch"] + 1 if "epoch" in whole else None
         version = operator.index(own["version"])
         if OLDEST_VERSION <= version <= VERSION:
-            settings = kind_of(own["settings"]["model"])(
-                **own["settings"], fold=bool(own.get("fold"))
-            )
-            return Saved(path, Task(**own["task"]), settings, own["best"], epoch)
+            task, settings = own["task"], kind_of(own["settings"]["model"])(**own["settings"])
+            spec = ModelSpec.parse(task) if "targets" in task else ClassifierSpec(**task)
+            meanings, options = Meanings(**own.get("meanings", {})), own.get("options", {})
+            return Saved(path, spec, settings, own["best"], epoch, meanings, options)
     except BudgetError:
         raise
     except (

@@ -9,7 +9,7 @@ from .._base import InputError
 SAMPLED = ("mlp", "sage", "gat", "rsage", "rgat")
 #: They have passes over the graph before or after training, in place of sampled neighbours.
 UNSAMPLED = ("ogb-mlp", "label-prop", "sgc", "sign", "mlp-cs")
-MODELS = (*SAMPLED, *UNSAMPLED)
+MODELS = (*SAMPLED, *UNSAMPLED, "lightgcn")
 #: Their answers come from spreading the training labels.
 SPREADING = ("label-prop", "mlp-cs")
 #: They look at no edge.
@@ -175,6 +175,10 @@ USED = {
     **dict.fromkeys(
         SAMPLED, (*_OF_NETWORKS, "fanout", "eval_fanout", "deep_head", "lr_step", "fold")
     ),
+    "lightgcn": (
+        *("hidden", "epochs", "batch_size", "eval_batch_size", "lr", "weight_decay", "seed"),
+        *("fanout", "eval_fanout"),
+    ),
     "ogb-mlp": (*_OF_NETWORKS, "layers"),
     "label-prop": ("hops", "alpha"),
     "sgc": (*_OF_NETWORKS, "layers", "hops"),
@@ -193,6 +197,8 @@ def of_preset(preset: str, model: str) -> Settings:
 def choose(preset: str | None, train_nodes: int, given: dict[str, Any]) -> Settings:
     """The preset or the defaults, with what the user gave on top."""
     model = given.get("model", SMALL.model)
+    if model not in _DEFAULTS:
+        raise InputError(f"{model} scores pairs of nodes. Give --task recommend or --task link.")
     small, large = _DEFAULTS[model]
     if preset:
         base = of_preset(preset, model)
@@ -201,6 +207,10 @@ def choose(preset: str | None, train_nodes: int, given: dict[str, Any]) -> Setti
     else:
         # A handful of labels still gets a few steps an epoch.
         base = replace(small, batch_size=min(small.batch_size, max(32, math.ceil(train_nodes / 4))))
+    return with_given(base, given)
+
+
+def with_given(base: Settings, given: dict[str, Any]) -> Settings:
     settings = replace(base, **given)
     if "fanout" in given and "eval_fanout" not in given:
         settings = replace(settings, eval_fanout=_widened(settings.fanout, base.eval_fanout))

@@ -29,7 +29,7 @@ def load_frameworks(lightning: bool = True) -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     for message in _NOT_FOR_USERS:
         warnings.filterwarnings("ignore", message)
-    names = ["torch", "torch_geometric", *["lightning"] * lightning]
+    names = ["torch", "torch_geometric", *["lightning", "matplotlib"] * lightning]
     check_room(*names)
     try:
         for name in names:

@@ -60,7 +60,10 @@ class WorkFolder:
 
 @contextmanager
 def work_folder(out: Path, typed: bool) -> Iterator[WorkFolder]:
-    """It becomes `out` if the block ends well, and is removed if that raises."""
+    """It becomes `out` if the block ends well, and is removed if that raises.
+
+    What a killed call has finished is kept even then.
+    """
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ExistsError(f"{out}: exists. Remove it, or choose a new folder.")
     path = out.absolute().with_name(f"{out.absolute().name}.partial")
@@ -80,11 +83,13 @@ def work_folder(out: Path, typed: bool) -> Iterator[WorkFolder]:
             is_taken = isinstance(error, BlockingIOError | FileNotFoundError)
         if is_taken:
             raise ExistsError(f"{out}: another call is writing it. Wait, or choose a new folder.")
+        is_resumed = any(path.glob("layer*.json"))
         try:
             yield (folder := WorkFolder(path, typed))
             folder.clear(notes=True)
             path.rename(out)
         except BaseException:
-            shutil.rmtree(path, ignore_errors=True)
+            if not is_resumed:
+                shutil.rmtree(path, ignore_errors=True)
             raise
         (out / _LOCK).unlink()

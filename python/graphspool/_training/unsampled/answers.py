@@ -14,7 +14,7 @@ from torch import Tensor
 from ..._jobs import Matrix, NodeSet
 from ..labels import Labelled
 from ..settings import UnsampledSettings
-from ..task import Task
+from ..classifier_spec import ClassifierSpec
 from . import kept
 from .hops import Reader
 from .networks import AnyNetwork
@@ -29,7 +29,7 @@ _BATCH_ROWS = 4096
 @dataclass(frozen=True)
 class Trained:
     graph: Graph
-    task: Task
+    task: ClassifierSpec
     settings: UnsampledSettings
     #: On its device, and not training. Label propagation has none.
     network: AnyNetwork | None
@@ -45,17 +45,6 @@ class Trained:
             rows = scores.take(part).astype(np.float32)
             rows[~rows.any(axis=1)] = 1
             yield rows / rows.sum(axis=1, keepdims=True)
-
-    def spread_accuracies(self, splits: dict[str, Labelled]) -> dict[str, float]:
-        """Of validation and test, where they have labels."""
-        scored = {stage: nodes for stage, nodes in splits.items() if stage != "train"}
-        if not scored:
-            return {}
-        ids = np.concatenate([nodes.ids for nodes in scored.values()])
-        classes = np.concatenate([rows.argmax(1) for rows in self.spread_scores(splits, ids)])
-        parts = np.split(classes, np.cumsum([len(nodes) for nodes in scored.values()]))
-        pairs = zip(scored.items(), parts, strict=False)
-        return {stage: float(np.mean(own == nodes.classes)) for (stage, nodes), own in pairs}
 
     def node_set(self, ids: np.ndarray) -> NodeSet:
         return NodeSet.of(ids, self.graph.num_nodes(self.task.node_type))

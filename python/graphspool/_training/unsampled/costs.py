@@ -21,7 +21,7 @@ from ..._graph import inner_graph
 from ..._jobs import Matrix, NodeSet, Propagator
 from ..labels import Labelled
 from ..settings import UnsampledSettings
-from ..task import Task
+from ..classifier_spec import ClassifierSpec
 from . import kept
 from .answers import Trained
 from .hops import stored_dtype
@@ -54,7 +54,7 @@ class Cost:
 
 
 def of_features(
-    graph: Graph, task: Task, settings: UnsampledSettings, splits: dict[str, Labelled]
+    graph: Graph, task: ClassifierSpec, settings: UnsampledSettings, splits: dict[str, Labelled]
 ) -> tuple[kept.Kept, list[int], Cost]:
     """Rows to time the network on, the hops of them to read, and what the real ones will cost."""
     nodes, hops = kept.nodes_to_keep(graph, task, splits), settings.hops_read[-1]
@@ -76,7 +76,7 @@ def of_features(
 
 def of_spreading(
     graph: Graph,
-    task: Task,
+    task: ClassifierSpec,
     settings: UnsampledSettings,
     network: AnyNetwork | None,
     splits: dict[str, Labelled],
@@ -99,7 +99,7 @@ def of_spreading(
     return cost
 
 
-def _of_hops(graph: Graph, task: Task, rows: list[NodeSet | None], row: tuple[int, int]) -> Cost:
+def _of_hops(graph: Graph, task: ClassifierSpec, rows: list[NodeSet | None], row: tuple[int, int]) -> Cost:
     """`rows` are those at the start, where None is the store's column, and after each hop.
 
     `row` is the number of places in one, and the bytes of each.
@@ -142,7 +142,7 @@ def _count_edges(
     return int(edges)
 
 
-def _speeds(graph: Graph, task: Task) -> list[float]:
+def _speeds(graph: Graph, task: ClassifierSpec) -> list[float]:
     """In bytes a second: of reading the features, and of reading and writing in scratch."""
     inner = inner_graph(graph)
     engine = inner.store.engine

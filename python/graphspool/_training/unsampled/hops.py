@@ -10,7 +10,7 @@ import numpy as np
 from ..._base import to_numbers
 from ..._graph import inner_column, inner_graph
 from ..._jobs import Matrix, NodeSet, new_matrix
-from ..task import Task
+from ..classifier_spec import ClassifierSpec
 from .spreader import Spreader, id_chunks
 
 if TYPE_CHECKING:
@@ -22,14 +22,14 @@ Reader = Callable[[np.ndarray], np.ndarray]
 _WORK_BYTES_A_NUMBER = 16
 
 
-def stored_dtype(graph: Graph, task: Task) -> str:
+def stored_dtype(graph: Graph, task: ClassifierSpec) -> str:
     """Features of 16 bits stay so."""
     columns = (graph.column(name, task.node_type) for name in task.features[task.node_type])
     return "float16" if all(column.dtype == np.float16 for column in columns) else "float32"
 
 
 def each_hop(
-    graph: Graph, task: Task, nodes: NodeSet, hops: int, held_out: list[str] | None
+    graph: Graph, task: ClassifierSpec, nodes: NodeSet, hops: int, held_out: list[str] | None
 ) -> Iterator[list[Matrix]]:
     """The feature columns after 0 to `hops` hops. Only their rows of `nodes` are to be read."""
     parts = _random_rows(graph, task) if task.learns_rows else _columns(graph, task)
@@ -41,7 +41,7 @@ def each_hop(
             yield parts
 
 
-def narrowed(graph: Graph, task: Task, parts: list[Matrix], nodes: NodeSet) -> Matrix:
+def narrowed(graph: Graph, task: ClassifierSpec, parts: list[Matrix], nodes: NodeSet) -> Matrix:
     """One matrix of just these nodes."""
     read, shape = reader_of(parts), (len(nodes), task.row_width)
     with new_matrix(inner_graph(graph), shape, stored_dtype(graph, task), nodes) as out:
@@ -58,7 +58,7 @@ def reader_of(parts: list[Matrix]) -> Reader:
     return read
 
 
-def _columns(graph: Graph, task: Task) -> list[Matrix]:
+def _columns(graph: Graph, task: ClassifierSpec) -> list[Matrix]:
     kind = task.node_type
     columns = [inner_column(graph.column(name, kind)) for name in task.features[kind]]
     for column in columns:
@@ -66,7 +66,7 @@ def _columns(graph: Graph, task: Task) -> list[Matrix]:
     return [Matrix(column) for column in columns if column.size]
 
 
-def _random_rows(graph: Graph, task: Task) -> list[Matrix]:
+def _random_rows(graph: Graph, task: ClassifierSpec) -> list[Matrix]:
     """They stand for the nodes' identities: after a hop, nodes with common neighbours are alike."""
     count, width = task.counts[task.node_type], task.row_width
     # The legacy generator's stream is frozen, so a model gets the same rows on any numpy.

@@ -18,7 +18,7 @@ from ..._importers import write_nodes
 from ..._jobs import Matrix, NodeSet
 from ..labels import Labelled
 from ..settings import UnsampledSettings
-from ..task import Task
+from ..classifier_spec import ClassifierSpec
 from .hops import Reader, each_hop, narrowed, reader_of, stored_dtype
 from .spreader import hidden_edges
 
@@ -34,14 +34,14 @@ class Kept:
         return len(self.nodes & nodes) == len(nodes)
 
 
-def as_read(task: Task, hops: list[int]) -> Task:
+def as_read(task: ClassifierSpec, hops: list[int]) -> ClassifierSpec:
     """The task as it is on the small store, for a network that reads these hops."""
     kind, names = task.node_type, tuple(f"hop{hop}" for hop in hops)
     widths = {kind: len(hops) * task.row_width}
     return replace(task, relations=(), features={kind: names}, widths=widths)
 
 
-def nodes_to_keep(graph: Graph, task: Task, splits: dict[str, Labelled]) -> NodeSet:
+def nodes_to_keep(graph: Graph, task: ClassifierSpec, splits: dict[str, Labelled]) -> NodeSet:
     """The labelled ones, and the test nodes whose labels are hidden."""
     kind = task.node_type
     tests = [graph.split(name, kind) for name in graph.splits(kind) if name.startswith("test")]
@@ -49,13 +49,13 @@ def nodes_to_keep(graph: Graph, task: Task, splits: dict[str, Labelled]) -> Node
     return NodeSet.of(ids, graph.num_nodes(kind))
 
 
-def size_bytes(graph: Graph, task: Task, hops: int, nodes: NodeSet) -> int:
+def size_bytes(graph: Graph, task: ClassifierSpec, hops: int, nodes: NodeSet) -> int:
     row_bytes = task.row_width * np.dtype(stored_dtype(graph, task)).itemsize
     return len(nodes) * ((hops + 1) * row_bytes + 8)
 
 
 def find(
-    graph: Graph, task: Task, hops: int, nodes: NodeSet, held_out: list[str] | None = None
+    graph: Graph, task: ClassifierSpec, hops: int, nodes: NodeSet, held_out: list[str] | None = None
 ) -> Kept | None:
     """What an earlier run has left, if it is sound and has these nodes."""
     folder = _core.Kept(inner_graph(graph).store.engine, _key(graph, task, hops, held_out), 0)
@@ -66,7 +66,7 @@ def find(
     return kept if kept and kept.has(nodes) else None
 
 
-def obtain(graph: Graph, task: Task, hops: int, nodes: NodeSet) -> Kept:
+def obtain(graph: Graph, task: ClassifierSpec, hops: int, nodes: NodeSet) -> Kept:
     """Found, or else made while other processes that want the same wait."""
     engine, key = inner_graph(graph).store.engine, _key(graph, task, hops, None)
     while (folder := _core.Kept(engine, key, size_bytes(graph, task, hops, nodes))).is_ready:
@@ -84,7 +84,7 @@ def obtain(graph: Graph, task: Task, hops: int, nodes: NodeSet) -> Kept:
 
 def reader(
     graph: Graph,
-    task: Task,
+    task: ClassifierSpec,
     settings: UnsampledSettings,
     nodes: NodeSet,
     held_out: list[str] | None,
@@ -102,7 +102,7 @@ def reader(
     return reader_of(found)
 
 
-def _key(graph: Graph, task: Task, hops: int, held_out: list[str] | None) -> str:
+def _key(graph: Graph, task: ClassifierSpec, hops: int, held_out: list[str] | None) -> str:
     """All that the rows follow from. A column's entry has its checksums."""
     inner, kind = inner_graph(graph), task.node_type
     columns = [inner.columns(kind)[name] for name in task.features[kind]]
@@ -112,7 +112,7 @@ def _key(graph: Graph, task: Task, hops: int, held_out: list[str] | None) -> str
     return repr(("hops", source, hops, task.routes if hops else (), edges))
 
 
-def _write(graph: Graph, task: Task, hops: int, nodes: NodeSet, path: Path) -> None:
+def _write(graph: Graph, task: ClassifierSpec, hops: int, nodes: NodeSet, path: Path) -> None:
     rows = [narrowed(graph, task, of, nodes) for of in each_hop(graph, task, nodes, hops, None)]
     columns: dict[str, Any] = {f"hop{hop}": of.rows.source for hop, of in enumerate(rows)}
     memory_bytes = inner_graph(graph).store.engine.memory_bytes
@@ -124,7 +124,7 @@ def _graph_in(folder: _core.Kept, graph: Graph) -> Graph:
     return Graph(InnerGraph(Store(folder.path / "store", host.settings, keep=folder, host=host)))
 
 
-def _opened(graph: Graph, task: Task, folder: _core.Kept) -> Kept | None:
+def _opened(graph: Graph, task: ClassifierSpec, folder: _core.Kept) -> Kept | None:
     """None if it is damaged."""
     try:
         small = _graph_in(folder, graph)

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from ..models import BatchNorm, Block, Network, Rows
 from ..settings import Settings, UnsampledSettings
-from ..task import Task
+from ..classifier_spec import ClassifierSpec
 
 
 class Perceptron(nn.Module):
-    def __init__(self, task: Task, settings: UnsampledSettings) -> None:
+    def __init__(self, task: ClassifierSpec, settings: UnsampledSettings) -> None:
         super().__init__()
         self.node_type, self.body = task.node_type, nn.Sequential()
         widths = [task.row_width] + [settings.hidden] * (settings.layers - 1)
@@ -29,7 +29,7 @@ class Perceptron(nn.Module):
 class Sign(nn.Module):
     """A perceptron for each hop, and one over their outputs. A row has the hops side by side."""
 
-    def __init__(self, task: Task, settings: UnsampledSettings) -> None:
+    def __init__(self, task: ClassifierSpec, settings: UnsampledSettings) -> None:
         super().__init__()
         self.node_type, hidden, hops = task.node_type, settings.hidden, settings.hops + 1
         self.hops = nn.ModuleList(
@@ -50,7 +50,7 @@ class Sign(nn.Module):
 AnyNetwork = Network | Perceptron | Sign
 
 
-def network_for(task: Task, settings: Settings) -> AnyNetwork:
+def network_for(task: ClassifierSpec, settings: Settings) -> AnyNetwork:
     if not isinstance(settings, UnsampledSettings):
         return Network(task, settings)
     return Sign(task, settings) if settings.model == "sign" else Perceptron(task, settings)

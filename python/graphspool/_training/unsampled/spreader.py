@@ -11,11 +11,11 @@ import numpy as np
 from ..._engine import chunks
 from ..._graph import Graph, Hiding, held_out_of_job, held_out_splits, inner_graph
 from ..._jobs import Matrix, NodeSet, Propagator
-from ..task import Relation, Task
+from ..classifier_spec import Relation, ClassifierSpec
 
 
 def hidden_edges(
-    graph: Graph, task: Task, held_out: list[str] | None
+    graph: Graph, task: ClassifierSpec, held_out: list[str] | None
 ) -> dict[Relation, list[Hiding]]:
     """For None, those that a loader of nodes hides."""
     inner = inner_graph(graph)
@@ -38,7 +38,7 @@ class Spreader:
     """
 
     def __init__(
-        self, graph: Graph, task: Task, self_loops: bool, held_out: list[str] | None
+        self, graph: Graph, task: ClassifierSpec, self_loops: bool, held_out: list[str] | None
     ) -> None:
         inner, hidden = inner_graph(graph), hidden_edges(graph, task, held_out)
 

@@ -13,7 +13,7 @@ from ..._graph import inner_graph
 from ..._jobs import Matrix, NodeSet, new_matrix
 from ..labels import Labelled
 from ..settings import UnsampledSettings
-from ..task import Task
+from ..classifier_spec import ClassifierSpec
 from .spreader import Spreader, id_chunks
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Known:
     classes: np.ndarray
 
     @classmethod
-    def of(cls, graph: Graph, task: Task, splits: dict[str, Labelled]) -> Known:
+    def of(cls, graph: Graph, task: ClassifierSpec, splits: dict[str, Labelled]) -> Known:
         """The training nodes, but for any that is a validation node too."""
         train = splits["train"]
         if "val" in splits:
@@ -68,7 +68,7 @@ class Spreading:
     def __init__(
         self,
         graph: Graph,
-        task: Task,
+        task: ClassifierSpec,
         settings: UnsampledSettings,
         known: Known,
         wanted: NodeSet,
@@ -124,7 +124,10 @@ class Spreading:
         """A row that no known node has reached is zero, and one that leads nowhere is not read."""
         needed = self.spreader.needed(wanted, hops)
         reached = self.spreader.reached(self.known.nodes, hops)
-        return [one & other for one, other in zip(needed, reached, strict=True)]
+        # Once the sets stop growing they are the same objects, and so is what they share.
+        pairs = list(zip(needed, reached, strict=True))
+        shared = {(one, other): one & other for one, other in dict.fromkeys(pairs)}
+        return [shared[pair] for pair in pairs]
 
     def _spread(
         self, start: Matrix, rows: list[NodeSet], alpha: float, least: float, task: str

@@ -126,11 +126,9 @@ impl Job<'_> {
         self.check_space(row_bytes * (names.len() - done))?;
         let adjacency = self.adjacency(of)?;
         for (at, name) in names.iter().enumerate().skip(done) {
-            source = self.multiply(
-                &adjacency,
-                self.table(&source)?.into(),
-                (name, &self.file(at, name)),
-            )?;
+            let table = Arc::new(self.table(&source)?);
+            source = self.multiply(&adjacency, table.clone(), (name, &self.file(at, name)))?;
+            table.check_unchanged(self.io)?;
             self.publish(&mut manifest, name, source.clone(), record(at))?;
         }
         Ok(record(names.len() - 1))

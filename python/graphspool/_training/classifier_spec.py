@@ -1,4 +1,4 @@
-"""What a model reads from a store and what it predicts."""
+"""What a classifier of nodes reads from a store, and what it predicts."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ RANDOM_WIDTH = 256
 
 
 @dataclass(frozen=True)
-class Task:
+class ClassifierSpec:
     """It is saved with the weights."""
 
     node_type: str
@@ -66,7 +66,8 @@ def find_labels(graph: Graph, node_type: str | None, label: str | None) -> tuple
         there = sorted({name for has in columns.values() for name in has})
         raise InputError(
             f"no node column is named {' or '.join(map(repr, names))}. Name the labels with "
-            f"--label. The node columns are: {', '.join(there) or 'none'}."
+            f"--label. The node columns are: {', '.join(there) or 'none'}. To learn from the edges "
+            "alone, give --task link or --task recommend."
         )
     labelled = [kind for kind in labelled if "train" in graph.splits(kind)] or labelled
     if len(labelled) > 1:
@@ -76,10 +77,10 @@ def find_labels(graph: Graph, node_type: str | None, label: str | None) -> tuple
 
 def describe(
     graph: Graph, model: str, node_type: str, label: str, classes: int, features: list[str] | None
-) -> Task:
+) -> ClassifierSpec:
     followed = _followed(graph, model, node_type)
     if model == "label-prop":
-        return Task(node_type, label, classes, tuple(followed), {}, {}, {})
+        return ClassifierSpec(node_type, label, classes, tuple(followed), {}, {}, {})
     reached = {node_type}
     if model not in UNSAMPLED:
         reached |= {kind for source, _, target in followed for kind in (source, target)}
@@ -94,7 +95,7 @@ def describe(
         raise unknown("feature column", missing[0], there)
     else:
         chosen = {kind: [name for name in features if name in columns[kind]] for kind in kinds}
-    task = Task(
+    task = ClassifierSpec(
         node_type,
         label,
         classes,
@@ -116,7 +117,7 @@ def describe(
     return task
 
 
-def check_fits(task: Task, graph: Graph) -> None:
+def check_fits(task: ClassifierSpec, graph: Graph, may_grow: bool = False) -> None:
     """Refuse a store that lacks something which the trained model reads."""
     remedy = "Use the store that the model was trained on, or one with the same columns."
     for relation in task.relations:
@@ -134,7 +135,8 @@ def check_fits(task: Task, graph: Graph) -> None:
                 f"the model reads {task.widths[kind]} features of each {kind}, and the store has "
                 f"{width}. {remedy}"
             )
-        if task.learns_rows and graph.num_nodes(kind) != task.counts[kind]:
+        new_nodes = graph.num_nodes(kind) - task.counts[kind]
+        if task.learns_rows and (new_nodes < 0 or (new_nodes and not may_grow)):
             raise InputError(f"the model learnt rows for {task.counts[kind]} nodes. {remedy}")
 
 
