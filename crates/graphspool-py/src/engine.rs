@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use graphspool::base::sync::Mutex;
 use graphspool::budget::{Grant, Need};
-use graphspool::io::folder::Volume;
-use graphspool::io::{DataFile, Io, Reader, measure_reads, measure_writes};
+use graphspool::io::{DataFile, Io, Reader, Volume, measure_reads, measure_writes};
 use graphspool::memory::{Bytes, machine_bytes};
 use graphspool::rows::RowReader;
 use graphspool::scratch::Entry;
@@ -88,10 +87,11 @@ impl Engine {
     /// Returns the bytes freed, and those still in use.
     fn clean(&self, py: Python<'_>) -> PyResult<(u64, u64)> {
         let scratch = &self.inner()?.scratch;
-        run(py, &self.io()?, |_| Ok(scratch.clean()))
+        run(py, &self.io()?, |io| Ok(scratch.clean(io)))
     }
 
-    fn describe_volume(&self, path: PathBuf) -> PyResult<String> {
+    #[staticmethod]
+    fn describe_volume(path: PathBuf) -> PyResult<String> {
         let Volume { kind, is_network, is_memory, free_bytes, .. } =
             Volume::of(&path).map_err(raise)?;
         let memory = machine_bytes();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use graphspool::base::error::Kind;
 use graphspool::base::sync::Mutex;
 use graphspool::build;
-use graphspool::io::folder::Staging;
+use graphspool::io::{Io, Staging};
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 
@@ -38,7 +38,7 @@ pub fn copy_span(read: Py<PyAny>) -> build::CopySpan {
 impl Import {
     #[new]
     fn new(store: PathBuf) -> PyResult<Self> {
-        let staging = Staging::begin(&store, false).map_err(raise)?;
+        let staging = Staging::begin(&Io::default(), &store, false).map_err(raise)?;
         Ok(Self { folder: staging.path().into(), staging: Local::new(Some(staging).into()) })
     }
 

@@ -19,8 +19,7 @@ pub use upgrade::upgrade;
 
 use crate::Result;
 use crate::base::error::{fail, show_bytes};
-use crate::io::folder::{self, Staging, Volume};
-use crate::io::{Extent, Io, Reader};
+use crate::io::{Extent, Io, Reader, Staging, Volume, folder};
 use crate::store::{
     ArrayEntry, ArrayWriter, Arrays, Dtype, FileEntry, Manifest, NodeType, Relation, Store, Units,
     UnitsWriter, unique_id,
@@ -130,7 +129,12 @@ pub fn import(io: &Io, recipe: &Recipe, arrays: &[CopySpan], staging: Staging) -
     relations.extend(reverses);
     let attributes = recipe.attributes.clone();
     let manifest = Manifest { id: unique_id(), typed: recipe.typed, nodes, relations, attributes };
-    folder::remove(&staging.path().join(WORK))?;
+    // On NFS an input that the caller still has open keeps the folder. The store is whole anyway.
+    if folder::remove(io, &staging.path().join(WORK)).is_err() {
+        let store = staging.path().with_extension("");
+        let left = store.join(WORK);
+        io.monitor.warn(format!("{}: was in use, and is not needed. Remove it.", left.display()));
+    }
     Store::write_manifest(io, staging.path(), &manifest)?;
     staging.publish(io)
 }

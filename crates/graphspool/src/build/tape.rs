@@ -124,14 +124,14 @@ impl Tape {
         }
         self.held = 0..bytes;
         self.files.pop_front();
-        folder::remove(&path)
+        folder::remove(&self.io, &path)
     }
 }
 
 impl Drop for Tape {
     fn drop(&mut self) {
         for &(number, ..) in &self.files {
-            let _ = folder::remove(&self.file(number));
+            let _ = folder::remove(&self.io, &self.file(number));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The seam between the engine and the operating system, where test disks plug in.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::DataFile;
 use super::threads::Threads;
 use super::uring::Uring;
+use super::{DataFile, Volume};
 
 /// One read into memory that the submitter owns.
 pub struct ReadOp {
@@ -75,6 +75,25 @@ pub trait Disk: Send + Sync {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         std::fs::rename(from, to)
+    }
+
+    /// A file, or a folder with all that is in it.
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        let is_folder = path.symlink_metadata()?.is_dir();
+        if is_folder { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) }
+    }
+
+    fn remove_empty(&self, folder: &Path) -> io::Result<()> {
+        std::fs::remove_dir(folder)
+    }
+
+    fn try_lock(&self, file: &File, exclusive: bool) -> Result<(), TryLockError> {
+        if exclusive { file.try_lock() } else { file.try_lock_shared() }
+    }
+
+    /// `path` need not exist yet.
+    fn is_on_network(&self, path: &Path) -> bool {
+        Volume::of(path).is_ok_and(|volume| volume.is_network)
     }
 }
 

@@ -170,14 +170,15 @@ impl OutputFile {
     }
 
     /// A file of `bytes` that is to be mapped. It is written through the page cache and stays
-    /// there, so that it need not be read back.
+    /// there, so that it need not be read back. A network file is never mapped, so it does not.
     pub fn create_cached(io: &Io, path: &Path, bytes: u64) -> Result<Self> {
         let mut file = Self::create(io, path)?;
-        (Arc::get_mut(&mut file.handles).expect("not shared yet").direct, file.stays_cached) =
-            (None, true);
         file.reserve(bytes)?;
         file.truncate(bytes)?;
-        file.pages = HugePages::new(path, bytes);
+        if !io.disk.is_on_network(path) {
+            Arc::get_mut(&mut file.handles).expect("not shared yet").direct = None;
+            (file.stays_cached, file.pages) = (true, HugePages::new(path, bytes));
+        }
         Ok(file)
     }
 

@@ -72,12 +72,18 @@ impl Mapping {
     /// Reads the range in, so that a failing disk gives an error here and not SIGBUS later.
     pub fn populate(&self, range: Range<usize>) -> Result<()> {
         match self.map.advise_range(Advice::PopulateRead, range.start, range.len()) {
-            // Before Linux 5.14 the first touch does the work.
-            Err(e) if Errno::from_io_error(&e) != Some(Errno::INVAL) => {
-                Err(Error::io(&self.path, &format!("read at offset {}", range.start), e))
-            }
-            _ => Ok(()),
+            // That advice came with Linux 5.14.
+            Err(e) if Errno::from_io_error(&e) == Some(Errno::INVAL) => self.touch(range.clone()),
+            advised => advised,
         }
+        .map_err(|e| Error::io(&self.path, &format!("read at offset {}", range.start), e))
+    }
+
+    fn touch(&self, range: Range<usize>) -> std::io::Result<()> {
+        let page_bytes = rustix::param::page_size();
+        let pages = &self.map[range.start - range.start % page_bytes..range.end];
+        std::hint::black_box(pages.iter().step_by(page_bytes).fold(0, |all, byte| all ^ byte));
+        if self.has_failed() { Err(Errno::IO.into()) } else { Ok(()) }
     }
 
     /// How many of the first `bytes` are not in memory.
@@ -117,5 +123,22 @@ impl Mapping {
 impl AsRef<[u8]> for Mapping {
     fn as_ref(&self) -> &[u8] {
         &self.map
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::io::SystemDisk;
+
+    #[test]
+    fn touching_reaches_the_last_page_and_gives_its_fault_as_an_error() {
+        let (file, page) = (tempfile::NamedTempFile::new().unwrap(), rustix::param::page_size());
+        file.as_file().set_len(3 * page as u64).unwrap();
+        let opened = DataFile::open(&SystemDisk::default(), file.path()).unwrap();
+        let mapping = Mapping::new(&opened).unwrap();
+        file.as_file().set_len(2 * page as u64).unwrap();
+        assert!(mapping.touch(5..2 * page).is_ok());
+        assert!(mapping.touch(5..2 * page + 1).is_err());
     }
 }

@@ -5,25 +5,33 @@ mod bus_errors;
 mod disk;
 mod file;
 pub mod folder;
+mod growing;
 mod known;
+mod lock;
 mod map;
 mod probe;
 mod reader;
 mod slow;
+mod staging;
 mod threads;
 mod uring;
+mod volume;
 mod writer;
 
 use std::sync::Arc;
 
 pub use disk::{Backend, Completion, Disk, Queue, ReadOp, SystemDisk};
 pub use file::{DataFile, OutputFile, Stamp};
+pub use growing::GrowingBytes;
 pub use known::{Descriptor, KnownFile, Status};
+pub use lock::Lock;
 pub use map::Mapping;
 pub use probe::{Rates, measure_reads, measure_writes};
 pub use reader::{Reader, Span};
 pub use slow::{SlowDisk, Speed};
+pub use staging::Staging;
 pub use uring::Uring;
+pub use volume::Volume;
 pub use writer::{BLOCK_BYTES, Checksums, Extent, Stream};
 
 use crate::base::progress::Monitor;

@@ -41,7 +41,8 @@ impl Pending {
     }
 }
 
-/// The queue, and the ring of memory that its reads land in.
+/// The queue, and the ring of memory that its reads land in. It keeps no file open between reads,
+/// since NFS could not remove that file's folder.
 struct Lane {
     queue: Box<dyn Queue>,
     arena: MmapRaw,
@@ -50,8 +51,6 @@ struct Lane {
     first_tag: u64,
     in_flight: usize,
     results: Vec<Completion>,
-    /// Keeps the descriptor open for reads that are queued and not yet submitted.
-    file: Arc<DataFile>,
 }
 
 pub struct Reader {
@@ -126,7 +125,7 @@ impl Reader {
             // A span that outgrows the arena ends a round, and the next has a larger one.
             self.arena_bytes = self.arena_bytes.max(first.bytes + 2 * PAGE_BYTES);
             let mut lane = self.take_lane(file)?;
-            let result = self.run(&mut lane, &mut spans, &mut sink);
+            let result = self.run(&mut lane, file, &mut spans, &mut sink);
             self.lane = result.is_ok().then_some(lane);
             result?;
         }
@@ -136,8 +135,7 @@ impl Reader {
     fn take_lane(&mut self, file: &Arc<DataFile>) -> Result<Lane> {
         let fits =
             |lane: &Lane| lane.direct == file.is_direct() && lane.arena.len() >= self.arena_bytes;
-        if let Some(mut lane) = self.lane.take().filter(fits) {
-            lane.file = file.clone();
+        if let Some(lane) = self.lane.take().filter(fits) {
             return Ok(lane);
         }
         let arena = MmapOptions::new().len(self.arena_bytes).map_anon();
@@ -153,13 +151,13 @@ impl Reader {
             first_tag: 0,
             in_flight: 0,
             results: Vec::new(),
-            file: file.clone(),
         })
     }
 
     fn run(
         &mut self,
         lane: &mut Lane,
+        file: &Arc<DataFile>,
         spans: &mut std::iter::Peekable<impl Iterator<Item = Span>>,
         sink: &mut impl FnMut(Span, &[u8]) -> Result<()>,
     ) -> Result<()> {
@@ -167,7 +165,7 @@ impl Reader {
         let mut watch = None;
         loop {
             self.io.monitor.check()?;
-            while let Some(bytes) = spans.peek().and_then(|&span| lane.try_start(span)) {
+            while let Some(bytes) = spans.peek().and_then(|&span| lane.try_start(file, span)) {
                 spans.next();
                 self.reads += 1;
                 self.bytes_read += bytes as u64;
@@ -175,11 +173,10 @@ impl Reader {
             let Some(oldest) = lane.pending.front().map(|pending| pending.span.offset) else {
                 return Ok(());
             };
-            if lane.reap()? > 0 {
+            if lane.reap(file)? > 0 {
                 watch = None;
             } else {
-                let what =
-                    || format!("the read of {} at offset {oldest}", lane.file.path().display());
+                let what = || format!("the read of {} at offset {oldest}", file.path().display());
                 watch.get_or_insert_with(|| self.io.monitor.watch(what()));
             }
             while let Some(done) = lane.pending.front().filter(|pending| pending.is_done()) {
@@ -198,11 +195,11 @@ impl Reader {
 
 impl Lane {
     /// Submits the span if the queue and the arena have room, and returns its widened length.
-    fn try_start(&mut self, span: Span) -> Option<usize> {
+    fn try_start(&mut self, file: &Arc<DataFile>, span: Span) -> Option<usize> {
         if self.in_flight >= self.queue.depth() {
             return None;
         }
-        let alignment = self.file.alignment();
+        let alignment = file.alignment();
         let start = span.offset - span.offset % alignment as u64;
         let bytes = ((span.offset - start) as usize + span.bytes).next_multiple_of(alignment);
         let at = match (self.pending.front(), self.pending.back()) {
@@ -219,18 +216,18 @@ impl Lane {
             _ => (bytes <= self.arena.len()).then_some(0),
         }?;
         self.pending.push_back(Pending { span, start, at, bytes, filled: 0, retries: 0 });
-        self.submit(self.pending.len() - 1);
+        self.submit(file, self.pending.len() - 1);
         Some(bytes)
     }
 
-    fn submit(&mut self, index: usize) {
+    fn submit(&mut self, file: &Arc<DataFile>, index: usize) {
         let pending = &self.pending[index];
         self.in_flight += 1;
         // SAFETY: the range is inside the arena and belongs to this read alone until it is
         // delivered; `drop` keeps the arena alive while any read is in flight.
         unsafe {
             self.queue.submit(ReadOp {
-                file: self.file.clone(),
+                file: file.clone(),
                 offset: pending.start + pending.filled as u64,
                 into: self.arena.as_mut_ptr().add(pending.at + pending.filled),
                 bytes: pending.bytes - pending.filled,
@@ -240,27 +237,27 @@ impl Lane {
     }
 
     /// Waits a tick at most, repeats what fell short, and returns how many results came.
-    fn reap(&mut self) -> Result<usize> {
+    fn reap(&mut self, file: &Arc<DataFile>) -> Result<usize> {
         // Waking for several small reads at a time saves system calls.
         let wanted = (self.in_flight / 4).max(1);
         let mut results = std::mem::take(&mut self.results);
         let waited = self.queue.wait(wanted, TICK, &mut results);
         let count = results.len();
         self.in_flight -= count;
-        waited.map_err(|e| Error::io(self.file.path(), "read it", e))?;
+        waited.map_err(|e| Error::io(file.path(), "read it", e))?;
         for Completion { tag, result } in results.drain(..) {
             let index = (tag - self.first_tag) as usize;
-            self.absorb(index, result)?;
+            self.absorb(file, index, result)?;
             if !self.pending[index].is_done() {
-                self.submit(index);
+                self.submit(file, index);
             }
         }
         self.results = results;
         Ok(count)
     }
 
-    fn absorb(&mut self, index: usize, result: std::io::Result<usize>) -> Result<()> {
-        let (file, pending) = (&self.file, &mut self.pending[index]);
+    fn absorb(&mut self, file: &DataFile, index: usize, result: std::io::Result<usize>) -> Result<()> {
+        let pending = &mut self.pending[index];
         let before = pending.filled;
         let cause = match result {
             Ok(bytes) => {

@@ -33,6 +33,8 @@ impl Threads {
                 // SAFETY: `submit` lends this memory to the queue until the result is taken.
                 let into = unsafe { std::slice::from_raw_parts_mut(op.into, op.bytes) };
                 let result = op.file.handle().read_at(into, op.offset);
+                // Whoever has the result may count on the file closing when they drop it.
+                drop(op.file);
                 if results.send(Completion { tag: op.tag, result }).is_err() {
                     break;
                 }

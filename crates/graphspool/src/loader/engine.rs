@@ -16,8 +16,7 @@ use crate::base::error::{fail, show_bytes};
 use crate::base::progress::{Monitor, TICK};
 use crate::base::sync::{Mutex, MutexGuard, Signal};
 use crate::budget::{Allowance, Grant, Need, Sizes};
-use crate::io::folder::Volume;
-use crate::io::{Backend, Disk, Io, SlowDisk, Speed, SystemDisk};
+use crate::io::{Backend, Disk, Io, SlowDisk, Speed, SystemDisk, Volume};
 use crate::memory::{Pool, Room, budget_bytes};
 use crate::pipeline::Stages;
 use crate::plan::{Demand, Probes, Stats};
@@ -37,6 +36,8 @@ pub struct Options {
     pub scratch: PathBuf,
     pub scratch_bytes: Option<u64>,
     pub threads: Option<usize>,
+    /// What all the host's ranks have, where a launcher may have bound each to some of them.
+    pub host_cores: Option<usize>,
     pub io: Backend,
     /// Keeps at most this share of each column's rows in memory.
     pub hot_fraction: Option<f64>,
@@ -124,7 +125,13 @@ impl Engine {
 
     /// The threads of one rank, among `ranks` on this host.
     pub fn threads(&self, ranks: u64) -> usize {
-        self.options.threads.unwrap_or(self.cores / ranks as usize).max(1)
+        let host_cores = self.options.host_cores.unwrap_or(0).max(self.cores);
+        self.options.threads.unwrap_or((host_cores / ranks as usize).min(self.cores)).max(1)
+    }
+
+    /// How often `ranks` on this host hold what is resident: they share only what is mapped.
+    pub(super) fn copies(&self, ranks: u64) -> u64 {
+        if self.scratch.is_on_network(&*self.disk) { ranks.max(1) } else { 1 }
     }
 
     pub(super) fn room(&self) -> Room {

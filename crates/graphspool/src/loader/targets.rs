@@ -64,6 +64,8 @@ pub struct Targets {
     pub topology_bytes: u64,
     pub is_short: bool,
     miss: Miss,
+    /// How often the host holds each resident byte.
+    copies: u64,
     /// Where each table is in `columns`.
     pub numbers: FxHashMap<TableId, usize>,
 }
@@ -93,6 +95,7 @@ impl Targets {
             topology_bytes: ledger.topology_bytes(),
             is_short: false,
             miss: Miss::Read,
+            copies: engine.copies(ledger.ranks),
             numbers: FxHashMap::default(),
         };
         let rankers = targets.add_columns(ledger, &flights);
@@ -202,14 +205,14 @@ impl Targets {
         alone: &[Claim],
         rankers: &HashMap<Space, Arc<Demand>>,
     ) {
-        let room = self.memory_bytes.saturating_sub(self.topology_bytes);
+        let room = self.memory_bytes.saturating_sub(self.copies * self.topology_bytes);
         let spare =
             room.saturating_sub(alone.iter().map(|of| of.ranks * of.sizes.least_bytes()).sum());
         let flight = |of: &Claim| {
             of.ranks * of.sizes.flight_bytes(&engine.wanted(of.sizes, spare, of.ranks))
         };
-        let (free, fraction) =
-            (room.saturating_sub(alone.iter().map(flight).sum()), engine.hot_fraction());
+        let free = room.saturating_sub(alone.iter().map(flight).sum()) / self.copies;
+        let fraction = engine.hot_fraction();
         let numbers: HashMap<Space, usize> = rankers.keys().copied().zip(0..).collect();
         let shape = |Target { table, space, .. }: &Target| {
             let can_rank = |space: &Space| {
@@ -279,12 +282,12 @@ impl Targets {
     }
 
     fn needs(&self, jobs: &[Need], chore_bytes: u64, is_in_use: impl Fn(&Target) -> bool) -> Needs {
-        let offer = |of: &Target| Offer {
-            is_in_use: is_in_use(of),
-            miss: self.miss,
-            ..of.offer(of.file_rows)
+        let offer = |of: &Target| {
+            let offer = of.offer(of.file_rows);
+            let row_bytes = self.copies * offer.row_bytes;
+            Offer { is_in_use: is_in_use(of), miss: self.miss, row_bytes, ..offer }
         };
-        let fixed_bytes = self.topology_bytes + self.ranking_bytes() + chore_bytes;
+        let fixed_bytes = self.copies * (self.topology_bytes + self.ranking_bytes()) + chore_bytes;
         Needs {
             fixed_bytes,
             tenants: jobs.to_vec(),

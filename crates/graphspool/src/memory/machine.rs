@@ -20,9 +20,10 @@ impl Room {
     pub fn under(root: &Path) -> Self {
         let meminfo = read_to_string(root.join("proc/meminfo")).unwrap_or_default();
         let bytes = |name| field(&meminfo, name).map(|kib| kib << 10);
+        let arc = read_to_string(root.join("proc/spl/kstat/zfs/arcstats")).unwrap_or_default();
         let machine = Self {
             total_bytes: bytes("MemTotal:").unwrap_or(4 << 30),
-            available_bytes: bytes("MemAvailable:").unwrap_or(u64::MAX),
+            available_bytes: bytes("MemAvailable:").map_or(u64::MAX, |of| of + spare_zfs_bytes(&arc)),
             free_bytes: bytes("MemFree:").unwrap_or(u64::MAX),
         };
         let groups = read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
@@ -64,6 +65,17 @@ impl Room {
         };
         Path::new(group.trim_start_matches('/')).ancestors().filter_map(of_level).collect()
     }
+}
+
+/// What ZFS's cache gives back under pressure. The kernel does not count it as available.
+fn spare_zfs_bytes(arcstats: &str) -> u64 {
+    let value = |name: &str| {
+        arcstats.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [found, _, value] if found == name => value.parse::<u64>().ok(),
+            _ => None,
+        })
+    };
+    value("size").zip(value("c_min")).map_or(0, |(size, least)| size.saturating_sub(least))
 }
 
 /// The lowest of the machine's memory, the container's limit and the process's.
@@ -119,6 +131,8 @@ mod tests {
         write("proc/self/cgroup", "0::/job/step\n");
         write("sys/fs/cgroup/job/step/memory.max", "max\n");
         assert_eq!(room(), (9216, 8192, 7168));
+        write("proc/spl/kstat/zfs/arcstats", "name type data\nc_min  4  100\nsize  4  700\n");
+        assert_eq!(room(), (9216, 8792, 7168));
         write("sys/fs/cgroup/job/memory.max", "5000\n");
         write("sys/fs/cgroup/job/memory.current", "4000\n");
         write("sys/fs/cgroup/job/memory.stat", "anon 1\ninactive_file 200\nactive_file 30\n");

@@ -88,7 +88,7 @@ impl<T: Pod + Ord + Send> Sorter<T> {
         if self.spill.is_none() {
             let file = OutputFile::create(&self.io, &self.path)?;
             let stream = Stream::new(&file, Extent::default(), self.transfer_bytes());
-            let stream = stream.inspect_err(|_| drop(folder::remove(&self.path)))?;
+            let stream = stream.inspect_err(|_| drop(folder::remove(&self.io, &self.path)))?;
             self.spill = Some((file, stream));
         }
         let (file, stream) = self.spill.as_mut().expect("made above");
@@ -136,10 +136,11 @@ impl<T: Pod + Ord + Send> Sorter<T> {
 
 /// A sorter's records, in order.
 pub struct Sorted<T> {
+    /// First, so that it closes the file before the sorter removes it.
+    merge: Option<Merge<T>>,
     /// Its `records` are the next ones, of which so many have been given out.
     sorter: Sorter<T>,
     given: usize,
-    merge: Option<Merge<T>>,
 }
 
 impl<T: Pod + Ord + Send> Sorted<T> {
@@ -211,8 +212,8 @@ struct Run<T> {
 
 impl<T> Drop for Sorter<T> {
     fn drop(&mut self) {
-        if self.spill.is_some() || !self.runs.is_empty() {
-            let _ = folder::remove(&self.path);
+        if self.spill.take().is_some() || !self.runs.is_empty() {
+            let _ = folder::remove(&self.io, &self.path);
         }
     }
 }

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::base::sync::Mutex;
-use crate::io::folder::Volume;
-use crate::io::{Backend, DataFile, Io, Rates, measure_reads, measure_writes};
+use crate::io::{Backend, DataFile, Io, Rates, Volume, measure_reads, measure_writes};
 use crate::rows::Table;
 use crate::scratch::{Kind, Scratch, optional};
 use crate::store::fingerprint;
@@ -60,7 +59,7 @@ impl Probes {
             (self.rates(io, table)?, Self::measure(io, table)?, self.key_of(io, table)?);
         if now.reads_per_s > 1.25 * kept.reads_per_s {
             self.known.lock().insert(key.clone(), now);
-            self.scratch.forget(Kind::Probe, &key);
+            self.scratch.forget(io, Kind::Probe, &key);
             self.remember(io, &key, || Ok(now))?;
         }
         Ok(now)
@@ -68,11 +67,11 @@ impl Probes {
 
     fn key_of(&self, io: &Io, table: &Table) -> Result<String> {
         let path = table.file().expect("only files are cold").path();
-        Self::key(io, path, (self.backend as u8, table.bytes() >= LARGE_FILE_BYTES))
+        self.key(io, path, (self.backend as u8, table.bytes() >= LARGE_FILE_BYTES))
     }
 
     pub fn scratch_rates(&self, io: &Io) -> Result<ScratchRates> {
-        self.remember(io, &Self::key(io, self.scratch.root(), "scratch")?, || {
+        self.remember(io, &self.key(io, self.scratch.root(), "scratch")?, || {
             let (temporary, time) = (self.scratch.temporary(io)?, Duration::from_millis(100));
             let (path, most) = (temporary.path().join("probe"), self.scratch.limit_bytes()? / 4);
             let written_bytes_per_s = measure_writes(io, &path, time, most.min(64 << 20))?;
@@ -81,8 +80,11 @@ impl Probes {
         })
     }
 
-    fn key(io: &Io, path: &Path, what: impl std::hash::Hash) -> Result<String> {
-        Ok(fingerprint(&(Volume::of(path)?.device, io.disk.label(path), what)))
+    fn key(&self, io: &Io, path: &Path, what: impl std::hash::Hash) -> Result<String> {
+        // Hosts that share scratch give one number to different disks.
+        let is_shared = self.scratch.is_on_network(&*io.disk);
+        let host = is_shared.then(|| std::fs::read("/proc/sys/kernel/hostname").ok());
+        Ok(fingerprint(&(host, Volume::of(path)?.device, io.disk.label(path), what)))
     }
 
     fn remember<T: Serialize + DeserializeOwned>(

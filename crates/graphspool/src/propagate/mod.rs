@@ -74,7 +74,7 @@ impl Means {
     fn within(&self, name: &str) -> Result<(Self, Removed)> {
         let path = self.folder.join(name);
         folder::create(&path)?;
-        Ok((Self { folder: path.clone(), ..self.clone() }, Removed(path)))
+        Ok((Self { folder: path.clone(), ..self.clone() }, Removed(self.io.clone(), path)))
     }
 
     fn new_list(&self, name: &str, dtype: Dtype) -> Result<List> {
@@ -84,11 +84,11 @@ impl Means {
     }
 }
 
-struct Removed(PathBuf);
+struct Removed(Io, PathBuf);
 
 impl Drop for Removed {
     fn drop(&mut self) {
-        let _ = folder::remove(&self.0);
+        let _ = folder::remove(&self.0, &self.1);
     }
 }
 

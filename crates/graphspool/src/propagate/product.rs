@@ -127,7 +127,7 @@ impl Product {
         let input = measure_reads(io, &file.open()?, time)?.bytes_per_s;
         let temporary_write = measure_writes(io, &probe, time, 64 << 20)?;
         let back = measure_reads(io, &DataFile::open(&*io.disk, &probe)?, time / 4)?;
-        folder::remove(&probe)?;
+        folder::remove(io, &probe)?;
         let speeds = Speeds { input, temporary_write, temporary_read: back.bytes_per_s };
         Ok(sizes.choose(means.room_bytes(), speeds))
     }

@@ -92,9 +92,11 @@ impl NewHotFile<'_> {
     /// `extents` are the lists that the sweep gave for its sink.
     pub fn publish(self, io: &Io, extents: Vec<Extent>) -> Result<HotFile> {
         let Self { table, set, file, building } = self;
-        let (dtype, shape, file) =
+        let (dtype, shape, sealed) =
             (table.dtype, table.shape_of(set.count), FileEntry::seal(&file)?);
-        let rows = ArrayEntry { dtype, shape, file, extents, units: None, codec: None };
+        // A Windows drive renames no folder that holds an open file.
+        drop(file);
+        let rows = ArrayEntry { dtype, shape, file: sealed, extents, units: None, codec: None };
         let index = Index { ranking: set.name().0.into(), rows };
         HotFile::open(io, &index, building.publish(io, &index)?)
     }

@@ -1,18 +1,20 @@
-//! Tables in memory as read-only mappings, checked as they are read in.
+//! Tables in memory as read-only mappings, checked as they are read in. Where neither a table nor
+//! scratch can be mapped, each process reads a copy of its own.
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use rayon::prelude::*;
 
-use super::checks::mismatch;
+use super::checks::{block_at, mismatch};
 use super::table::{FileSource, Source};
 use super::{HotRows, HotSet, Table};
 use crate::base::error::{Kind, fail};
 use crate::base::progress::{Monitor, TICK};
 use crate::base::sync::Mutex;
-use crate::io::{BLOCK_BYTES, Io, Mapping, OutputFile, Reader};
+use crate::io::{BLOCK_BYTES, GrowingBytes, Io, Mapping, OutputFile, Reader};
 use crate::memory::{Buffer, Bytes, Pool, thread_pool};
 use crate::scratch::{self, Entry, Scratch};
 use crate::store::{ArrayEntry, ArrayWriter};
@@ -36,6 +38,9 @@ pub struct Resident {
 
 enum Memory {
     Copied(Buffer),
+    /// As much of the file's start as was ever held. None of it is given back, since a batch may
+    /// use rows after they are released.
+    Read(GrowingBytes, Arc<FileSource>),
     /// With the file's `status_ns` when the mapping was last known to be right.
     Mapped(Mapping, Arc<FileSource>, AtomicI64),
 }
@@ -44,6 +49,7 @@ impl AsRef<[u8]> for Resident {
     fn as_ref(&self) -> &[u8] {
         match &self.memory {
             Memory::Copied(buffer) => buffer,
+            Memory::Read(bytes, _) => bytes.as_ref(),
             Memory::Mapped(mapping, ..) => mapping.as_ref(),
         }
     }
@@ -53,10 +59,16 @@ impl Resident {
     /// A smaller table is copied into the process's own memory, where nothing can change it.
     pub const COPIED_BYTES: u64 = 64 << 10;
 
-    /// Maps a file of the store or of scratch, reading nothing yet.
+    /// Maps a file of the store or of scratch if it may be, reading nothing yet.
     fn map(source: &Arc<FileSource>) -> Result<Arc<Self>> {
-        let mapping = Mapping::new(&*source.file.open()?)?;
-        let memory = Memory::Mapped(mapping, source.clone(), source.file.first.status_ns.into());
+        let memory = if source.mappable {
+            let mapping = Mapping::new(&*source.file.open()?)?;
+            Memory::Mapped(mapping, source.clone(), source.file.first.status_ns.into())
+        } else {
+            let bytes = GrowingBytes::new(source.bytes as usize)
+                .map_err(|e| Error::io(source.file.path(), "get memory for it", e))?;
+            Memory::Read(bytes, source.clone())
+        };
         let (held_bytes, kept_bytes, checked_bytes, loading) = Default::default();
         Ok(Arc::new(Self { memory, held_bytes, kept_bytes, checked_bytes, loading }))
     }
@@ -80,8 +92,13 @@ impl Resident {
         Self::map(source)
     }
 
+    /// Whether all of it can be read without being held.
+    pub fn is_on_demand(&self) -> bool {
+        !matches!(self.memory, Memory::Read(..))
+    }
+
     pub fn held_bytes(&self) -> u64 {
-        self.held_bytes.load(Relaxed)
+        self.held_bytes.load(Acquire)
     }
 
     pub fn kept_bytes(&self) -> u64 {
@@ -110,9 +127,15 @@ impl Resident {
 
     /// `limit` never rises.
     fn hold_up_to(&self, io: &Io, limit: impl Fn() -> u64 + Sync) -> Result<()> {
-        let Memory::Mapped(mapping, source, _) = &self.memory else { return Ok(()) };
         let mut checked = self.checked_bytes.lock();
         let (held, asked) = (self.held_bytes(), limit());
+        if let Memory::Read(bytes, source) = &self.memory {
+            return source.read_blocks(io, held..asked, |block| {
+                bytes.append(block);
+                self.held_bytes.fetch_add(block.len() as u64, Release);
+            });
+        }
+        let Memory::Mapped(mapping, source, _) = &self.memory else { return Ok(()) };
         if held < asked {
             let loaded = self.load(io, (held, &limit), *checked);
             let end =
@@ -201,7 +224,11 @@ impl Resident {
     }
 
     pub fn hold_all(self: Arc<Self>, io: &Io) -> Result<Bytes> {
-        self.hold(io, (*self).as_ref().len() as u64)?;
+        let bytes = match &self.memory {
+            Memory::Read(_, source) => source.bytes,
+            _ => (*self).as_ref().len() as u64,
+        };
+        self.hold(io, bytes)?;
         Ok(Bytes::new(self))
     }
 
@@ -242,8 +269,32 @@ impl Resident {
     }
 }
 
+impl FileSource {
+    /// Gives `sink` each checked block that starts in `range`, which counts from its first row.
+    fn read_blocks(&self, io: &Io, range: Range<u64>, mut sink: impl FnMut(&[u8])) -> Result<()> {
+        let (mut at, end) = (self.offset + range.start, self.offset + range.end.min(self.bytes));
+        let label = format!("loading {}", self.file.path().display());
+        let task = io.monitor.task(label, end.saturating_sub(at), "B");
+        let (mut reader, mut block) = (Reader::new(io, BLOCK_BYTES as usize), Vec::new());
+        while at < end {
+            let (place, sum) = block_at(&self.extents, at);
+            block.resize((place.end - at) as usize, 0);
+            let read = self.file.open().and_then(|file| reader.read_into(&file, at, &mut block));
+            read.map_err(|error| self.blame(error))?;
+            if crc32c::crc32c(&block) != sum {
+                return Err(self.blame(mismatch(self.file.path(), place)));
+            }
+            sink(&block);
+            task.advance(block.len() as u64)?;
+            at = place.end;
+        }
+        Ok(())
+    }
+}
+
 impl Table {
-    /// All of a table in a file, not yet read in. What must not be mapped is copied to scratch.
+    /// All of a table in a file, not yet read in. What must not be mapped is copied to scratch,
+    /// unless that could not be mapped either.
     pub fn map(&self, io: &Io, scratch: &Scratch) -> Result<Arc<Resident>> {
         let Source::File(source) = &self.source else { unreachable!("it is in memory already") };
         if let Some(known) = self.mapped() {
@@ -252,6 +303,9 @@ impl Table {
         let resident = match source.mappable {
             _ if self.bytes() < Resident::COPIED_BYTES => Resident::copy(io, self)?,
             true => Resident::map(source)?,
+            false if !source.extents.is_empty() && scratch.is_on_network(&*io.disk) => {
+                Resident::map(source)?
+            }
             false => self.map_copy(io, scratch)?,
         };
         let mut known = self.resident.lock();
@@ -288,7 +342,14 @@ impl Table {
         let open = |array: ArrayEntry, entry| {
             // It is checked now, while it can still be built again, and not held.
             let resident = Resident::map_entry(io, &entry, &array)?;
-            let Memory::Mapped(mapping, ..) = &resident.memory else { unreachable!("mapped") };
+            let mapping = match &resident.memory {
+                Memory::Mapped(mapping, ..) => mapping,
+                Memory::Read(_, copy) => {
+                    copy.read_blocks(io, 0..array.bytes(), |_| {})?;
+                    return Ok(Some(resident));
+                }
+                Memory::Copied(_) => unreachable!("an entry is not copied whole"),
+            };
             for start in (0..array.bytes()).step_by(CHECKED_AT_ONCE_BYTES as usize) {
                 let stretch = start..start + CHECKED_AT_ONCE_BYTES;
                 *resident.checked_bytes.lock() =

@@ -8,7 +8,6 @@ use super::checks::UnitChecksums;
 use super::{Codec, HotRows, Resident};
 use crate::base::error::{Kind, fail};
 use crate::base::sync::Mutex;
-use crate::io::folder::Volume;
 use crate::io::{Extent, Io, KnownFile, Rates, Reader, Span};
 use crate::memory::Bytes;
 use crate::scratch::Entry;
@@ -181,7 +180,7 @@ impl Table {
                 stamp.bytes
             );
         }
-        let local = entry.is_some() || !Volume::of(&path)?.is_network;
+        let local = !io.disk.is_on_network(&path);
         let source = FileSource {
             extents: array.extents.clone(),
             is_checksums,

@@ -17,6 +17,7 @@ const MAX_FILES: usize = 128;
 
 #[derive(Default)]
 pub struct EdgePacks {
+    io: Io,
     /// For each call, its file and each batch's answer.
     calls: Vec<(Arc<DataFile>, Vec<Extent>)>,
     /// What making them read.
@@ -28,6 +29,7 @@ impl EdgePacks {
     /// Writes the packs into `folder`. Their files go when the result does.
     pub fn write(io: &Io, batches: Batches, folder: &Path, memory_bytes: u64) -> Result<Self> {
         let ((arrays, hops), mut packs) = (batches.source.paged(), Self::default());
+        packs.io = io.clone();
         for _ in 0..hops.min(MAX_FILES / arrays.len().max(1)) {
             let advance = |at: usize, space: &mut Workspace, pool: &Pool| {
                 space.pager.script = Some(Script { stops: true, ..packs.script(at) });
@@ -69,6 +71,7 @@ impl EdgePacks {
 
 impl Drop for EdgePacks {
     fn drop(&mut self) {
-        self.calls.iter().for_each(|(file, _)| drop(folder::remove(file.path())));
+        let paths: Vec<_> = self.calls.drain(..).map(|(file, _)| file.path().to_owned()).collect();
+        paths.iter().for_each(|path| drop(folder::remove(&self.io, path)));
     }
 }

@@ -1,8 +1,9 @@
 //! The folder of entries: its size, finding an entry, and making room for one.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -11,12 +12,13 @@ use super::entry::{INDEX, evict, is_transient, lock_path, partial, when_idle};
 use super::{Building, Entry, Kind};
 use crate::Result;
 use crate::base::error::{self, fail, show_bytes};
-use crate::io::Io;
-use crate::io::folder::{self, Volume};
+use crate::io::{Disk, Io, Volume, folder};
 use crate::store::{Format, document, fingerprint, unique_id};
 
 /// With fewer entries than this, every new one has the whole folder looked through.
 const MANY_ENTRIES: usize = 64;
+/// Where there are no locks to tell, an entry counts as in use for this long after it was opened.
+const UNLOCKED_USE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Clone)]
 pub struct Scratch {
@@ -24,6 +26,7 @@ pub struct Scratch {
     pub cap_bytes: Option<u64>,
     /// What may still be added before the folder is looked through again.
     headroom_bytes: Arc<AtomicU64>,
+    is_on_network: Arc<OnceLock<bool>>,
 }
 
 pub enum Found<T, New = Building> {
@@ -36,7 +39,12 @@ impl Scratch {
     pub const FORMAT: Format = Format { name: "graphspool-scratch", oldest: 2, newest: 2 };
 
     pub fn new(root: &Path, cap_bytes: Option<u64>) -> Self {
-        Self { root: root.into(), cap_bytes, headroom_bytes: Arc::default() }
+        let (headroom_bytes, is_on_network) = Default::default();
+        Self { root: root.into(), cap_bytes, headroom_bytes, is_on_network }
+    }
+
+    pub fn is_on_network(&self, disk: &dyn Disk) -> bool {
+        *self.is_on_network.get_or_init(|| disk.is_on_network(&self.root))
     }
 
     pub fn root(&self) -> &Path {
@@ -68,26 +76,36 @@ impl Scratch {
     }
 
     /// Removes everything that no process is using, and returns the bytes freed and left.
-    pub fn clean(&self) -> (u64, u64) {
+    pub fn clean(&self, io: &Io) -> (u64, u64) {
         let before = self.used_bytes();
-        self.entries().iter().for_each(|path| evict(path));
+        self.entries().iter().for_each(|path| evict(io, path));
         let left = self.used_bytes();
         (before.saturating_sub(left), left)
     }
 
+    /// The entries whose removal may be tried without taking one from under its user.
+    fn removable(&self, has_locks: bool) -> Vec<PathBuf> {
+        let is_recent = |file: &PathBuf| {
+            folder::modified(file).is_some_and(|at| at.elapsed().unwrap_or_default() < UNLOCKED_USE)
+        };
+        let mut entries = self.entries();
+        entries.retain(|of| has_locks || ![of.join(INDEX), lock_path(of)].iter().any(is_recent));
+        entries
+    }
+
     /// Removes what dead processes left.
-    pub fn reclaim(&self) {
-        for path in self.entries() {
+    fn reclaim(&self, io: &Io, has_locks: bool) {
+        for path in self.removable(has_locks) {
             if is_transient(&path) {
-                evict(&path);
+                evict(io, &path);
             } else if folder::exists(&lock_path(&path)) {
-                when_idle(&path, || {});
+                when_idle(io, &path, || Ok(()));
             }
         }
     }
 
     /// Evicts the least recently used entries until `bytes` more fit.
-    fn make_room(&self, bytes: u64) -> Result<()> {
+    fn make_room(&self, io: &Io, bytes: u64, has_locks: bool) -> Result<()> {
         if self
             .headroom_bytes
             .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes + 4096))
@@ -95,9 +113,9 @@ impl Scratch {
         {
             return Ok(());
         }
-        self.reclaim();
+        self.reclaim(io, has_locks);
         let limit = self.limit_bytes()?;
-        let mut entries = self.entries();
+        let mut entries = self.removable(has_locks);
         // Each time is read once: other users change them, and a sort may then panic.
         entries.sort_by_cached_key(|path| folder::modified(&path.join(INDEX)));
         let mut oldest_first = entries.iter().filter(|_| bytes <= limit);
@@ -113,7 +131,7 @@ impl Scratch {
                     show_bytes(limit)
                 );
             };
-            evict(path);
+            evict(io, path);
         }
         // A little, since other processes add entries too. Looking every time would be quadratic.
         if entries.len() >= MANY_ENTRIES {
@@ -133,8 +151,8 @@ impl Scratch {
     }
 
     /// Removes an entry, unless it is in use.
-    pub fn forget(&self, kind: Kind, key: &str) {
-        evict(&self.path_of(kind, key));
+    pub fn forget(&self, io: &Io, kind: Kind, key: &str) {
+        evict(io, &self.path_of(kind, key));
     }
 
     /// Opens an entry. If it is missing or damaged, or `open` declines it, room is made for about
@@ -150,7 +168,7 @@ impl Scratch {
         let path = self.path_of(kind, key);
         folder::create(&self.root)?;
         let building = Building::begin(io, path.clone())?;
-        if let Some(entry) = Entry::open(&path)?
+        if let Some(entry) = Entry::open(io, &path)?
             && let Ok((index, _)) = document::read(&path.join(INDEX), Self::FORMAT)
         {
             match open(index, entry) {
@@ -159,9 +177,17 @@ impl Scratch {
                 _ => {}
             }
         }
-        folder::remove(building.folder())?;
-        folder::remove(&path)?;
-        self.make_room(bytes)?;
+        let has_locks = building.lock.is_enforced();
+        if !has_locks {
+            io.monitor.warn(format!(
+                "{}: its file system has no locks, so processes that share this scratch can undo \
+                 each other's work. Point scratch= at a local disk.",
+                self.root.display()
+            ));
+        }
+        folder::remove(io, building.folder())?;
+        folder::remove(io, &path)?;
+        self.make_room(io, bytes, has_locks)?;
         folder::create(building.folder())?;
         Ok(Found::Missing(building))
     }
@@ -218,7 +244,7 @@ mod tests {
                     folder::touch(&indexes[random.below(60) as usize]);
                 }
             });
-            let made = crate::Error::catch(|| (0..60).try_for_each(|_| scratch.make_room(1)));
+            let made = crate::Error::catch(|| (0..60).try_for_each(|_| scratch.make_room(&io, 1, true)));
             is_done.store(true, Relaxed);
             made
         });

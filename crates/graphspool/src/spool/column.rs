@@ -121,7 +121,7 @@ impl ColumnWriter<'_> {
         let (ordered, places) = match ordering.run(copies, start, &mut save) {
             // Another run would find the same damage in what this one wrote.
             Err(error) if error.kind == Kind::Damaged => {
-                return Progress::forget(root).and(Err(error));
+                return Progress::forget(io, root).and(Err(error));
             }
             result => result?,
         };

@@ -18,8 +18,7 @@ use super::size::Sizing;
 use super::{Column, FORMAT, Largest, Manifest, Part, record};
 use crate::Result;
 use crate::base::error::{Kind, fail, show_bytes};
-use crate::io::folder::{self, Staging, Volume};
-use crate::io::{Extent, Io, OutputFile, PAGE_BYTES, Stream};
+use crate::io::{Extent, Io, OutputFile, PAGE_BYTES, Staging, Stream, Volume, folder};
 use crate::memory::Pool;
 use crate::rows::{Field, HotSet, Located, Packing, Swept, Table};
 use crate::sample::{Array, Batches, Folds, Lookup, Workspace, sample_many};
@@ -91,8 +90,8 @@ impl Progress {
         document::write(io, &root.join(PROGRESS), PROGRESS_FORMAT, self)
     }
 
-    pub fn forget(root: &Path) -> Result<()> {
-        folder::remove(&root.join(PROGRESS))
+    pub fn forget(io: &Io, root: &Path) -> Result<()> {
+        folder::remove(io, &root.join(PROGRESS))
     }
 }
 
@@ -121,7 +120,7 @@ pub fn write(io: &Io, target: &Path, order: &Order) -> Result<Manifest> {
             target.display()
         );
     }
-    let mut staging = Staging::begin(target, true)?;
+    let mut staging = Staging::begin(io, target, true)?;
     let written = fill(io, &staging, target, order);
     let resumable = folder::exists(&staging.path().join(PROGRESS));
     match written {
@@ -139,7 +138,7 @@ fn fill(io: &Io, staging: &Staging, target: &Path, order: &Order) -> Result<Mani
     let (root, tables) = (staging.path(), Table::distinct(order.packed.iter().map(|of| &of.table)));
     // A run that was killed leaves these.
     let is_spill = |path: &&PathBuf| path.extension().is_some_and(|of| of == SPILL_EXTENSION);
-    folder::list(root).iter().filter(is_spill).try_for_each(|path| folder::remove(path))?;
+    folder::list(root).iter().filter(is_spill).try_for_each(|path| folder::remove(io, path))?;
     let census = census::take(io, order, &tables)?;
     let hot: Vec<_> = census.choices.iter().map(|choice| choice.hot.name()).collect();
     let fields: Vec<_> =
@@ -192,7 +191,7 @@ fn fill(io: &Io, staging: &Staging, target: &Path, order: &Order) -> Result<Mani
     }
     (0..order.parts).try_for_each(|part| folder::sync(io, &root.join(part_name(part))))?;
     document::write(io, &root.join(MANIFEST), FORMAT, &manifest)?;
-    Progress::forget(root)?;
+    Progress::forget(io, root)?;
     Ok(manifest)
 }
 

@@ -21,8 +21,7 @@ pub use units::{UNITLESS_BYTES, UnitSums, Units, UnitsEntry, UnitsWriter};
 
 use crate::Result;
 use crate::base::error::fail;
-use crate::io::Io;
-use crate::io::folder::{self, Lock};
+use crate::io::{Io, Lock, folder};
 
 pub const MANIFEST: &str = "manifest.json";
 const LOCK: &str = "derive.lock";
@@ -57,21 +56,29 @@ impl Store {
 
     /// Runs `work`, which may add files and publish a manifest, while no other change is made.
     pub fn change<T>(io: &Io, path: &Path, work: impl FnOnce(Self) -> Result<T>) -> Result<T> {
-        let _lock = Lock::wait(io, &path.join(LOCK), "waiting for another change to the store")?;
-        let result = Self::remove_unlisted(path).and_then(work);
+        let lock = Lock::wait(io, &path.join(LOCK), "waiting for another change to the store")?;
+        if !lock.is_enforced() {
+            io.monitor.warn(format!(
+                "{}: its file system has no locks, so nothing keeps two changes apart. Make one \
+                 at a time.",
+                path.display()
+            ));
+        }
+        let result = Self::remove_unlisted(io, path).and_then(work);
         // What a failure left, or what was replaced. The next change would remove it too.
-        let _ = Self::remove_unlisted(path).and_then(|_| folder::remove(&path.join(LOCK)));
+        let _ = Self::remove_unlisted(io, path).and_then(|_| folder::remove(io, &path.join(LOCK)));
         result
     }
 
-    fn remove_unlisted(path: &Path) -> Result<Self> {
+    fn remove_unlisted(io: &Io, path: &Path) -> Result<Self> {
         let store = Self::open(path)?;
         let arrays = store.manifest.arrays().flat_map(ArrayEntry::with_checksums);
         let listed: HashSet<&str> = arrays.map(|array| &*array.file.path).collect();
         for file in folder::list(path) {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
             if name.starts_with(Self::ADDED) && !listed.contains(&*name) {
-                folder::remove(&file)?;
+                // No name is used twice, so what is still open on NFS can wait for the next change.
+                let _ = folder::remove(io, &file);
             }
         }
         Ok(store)

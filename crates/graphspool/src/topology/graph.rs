@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::adjacency::{Adjacency, Edges, OnDisk, PerEdge};
 use crate::Result;
+use crate::base::error::{fail, show_bytes};
 use crate::io::Io;
 use crate::memory::Bytes;
 use crate::rows::{Catalog, Paged, Space, Table, TableId};
@@ -78,7 +79,17 @@ impl<'a> Opener<'a> {
 
     fn pin(&self, table: &Table, is_refused: bool) -> Result<Bytes> {
         match table.file() {
-            Some(_) if is_refused => Ok(Bytes::new(table.map(self.io, &self.graph.scratch)?)),
+            Some(_) if is_refused => {
+                let resident = table.map(self.io, &self.graph.scratch)?;
+                if !resident.is_on_demand() {
+                    fail!(
+                        Budget,
+                        "a memory budget of {} is too small for the topology. Give a larger one.",
+                        show_bytes(self.limit_bytes)
+                    );
+                }
+                Ok(Bytes::new(resident))
+            }
             _ => table.pin(self.io, &self.graph.scratch),
         }
     }

@@ -38,7 +38,7 @@ impl ReusedFiles {
         let name = path.file_name().expect("files have names").to_string_lossy();
         let mut idle = Self::idle(home).filter(|old| old.to_string_lossy().ends_with(&*name));
         let is_reused = idle.next().is_some_and(|old| folder::link(&old, path));
-        idle.try_for_each(|old| folder::remove(&old))?;
+        idle.try_for_each(|old| folder::remove(io, &old))?;
         let file = OutputFile::resume(io, path)?;
         file.truncate(bytes)?;
         if !is_reused {

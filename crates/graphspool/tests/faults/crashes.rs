@@ -132,7 +132,7 @@ fn hot_file() {
     [entries("hot"), entries("ranks")]
         .concat()
         .iter()
-        .try_for_each(|of| folder::remove(of))
+        .try_for_each(|of| folder::remove(&Io::default(), of))
         .unwrap();
     let files = |entry: &Path| ["rows.bin", "entry.json"].map(|name| entry.join(name));
     let state = || {

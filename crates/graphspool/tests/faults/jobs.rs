@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use graphspool::base::random::Random;
-use graphspool::io::folder::Staging;
-use graphspool::io::{Disk, Io, Reader};
+use graphspool::io::{Disk, Io, Reader, Staging, folder};
 use graphspool::loader::{Asked, Engine, Loader, Replay};
 use graphspool::pipeline::{Epoch, Next};
 use graphspool::plan::Pass;
@@ -27,7 +26,7 @@ pub const EPOCHS: u64 = 2;
 /// Each batch's fields, by name.
 pub type Batches = Vec<Vec<(String, Vec<u8>)>>;
 
-fn typed<T: DeserializeOwned>(value: Value) -> T {
+pub fn typed<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).unwrap()
 }
 
@@ -46,6 +45,12 @@ impl Shape {
     }
 
     pub fn import(self, disk: Arc<dyn Disk>, store: &Path) -> Result<()> {
+        let io = Io::new(disk);
+        self.import_into(&io, Staging::begin(&io, store, false)?, false)
+    }
+
+    /// With `converts`, the rows come from a file in the work folder, as those of a table do.
+    pub fn import_into(self, io: &Io, staging: Staging, converts: bool) -> Result<()> {
         let mut random = Random::new(&[7]);
         let ends: Vec<u64> = (0..2 * self.edges).map(|_| random.below(self.nodes)).collect();
         let x: Vec<f32> = (0..self.nodes).flat_map(|node| self.row(node)).collect();
@@ -54,10 +59,17 @@ impl Shape {
             json!({"label": "array", "location": {"memory": at}, "dtype": dtype, "shape": shape,
                 "fortran": false, "big_endian": false, "refer": false})
         };
+        let mut rows = input(1, "float32", [self.nodes, self.width]);
+        if converts {
+            let path = staging.path().join("work/x.bin");
+            folder::create(&staging.path().join("work"))?;
+            std::fs::write(&path, arrays[1]).unwrap();
+            rows["location"] = json!({"file": {"path": path, "offset": 0}});
+        }
         let recipe = json!({
             "typed": false, "attributes": {}, "memory_bytes": 32 << 20, "threads": 1,
             "nodes": [{"name": "", "count": self.nodes, "splits": {}, "extras": {},
-                "columns": {"x": input(1, "float32", [self.nodes, self.width])}}],
+                "columns": {"x": rows}}],
             "relations": [{"src": 0, "name": "", "dst": 0, "symmetric": false, "reverse": null,
                 "ends": input(0, "int64", [self.edges, 2]), "columns": {}, "splits": {}}],
         });
@@ -65,7 +77,7 @@ impl Shape {
             let bytes = bytes.to_vec();
             Box::new(move |span| Ok(bytes[span.offset as usize..][..span.bytes].to_vec()))
         });
-        build::import(&Io::new(disk), &typed(recipe), &arrays, Staging::begin(store, false)?)
+        build::import(io, &typed(recipe), &arrays, staging)
     }
 
     /// Panics at a row that is not its node's.
@@ -83,13 +95,13 @@ impl Shape {
         }
     }
 
-    fn collect(self, start: impl Fn(Pass) -> Result<Epoch>) -> Result<Batches> {
+    pub fn collect(self, start: impl Fn(Pass) -> Result<Epoch>) -> Result<Batches> {
         let mut batches = Vec::new();
         passes().into_iter().try_for_each(|pass| self.drain(start(pass)?, &mut batches))?;
         Ok(batches)
     }
 
-    fn loader(
+    pub fn loader(
         self,
         engine: &Arc<Engine>,
         store: &Path,
@@ -167,7 +179,7 @@ impl Shape {
     }
 }
 
-fn passes() -> Vec<Pass> {
+pub fn passes() -> Vec<Pass> {
     let shard = json!({"rank": 0, "world": 1, "even": false, "local_rank": 0, "local_ranks": 1});
     let pass = |epoch| typed(json!({"seed": 3, "epoch": epoch, "first_step": 0, "shard": shard}));
     (0..EPOCHS).map(pass).collect()

@@ -16,8 +16,7 @@ use self::scale::Scaling;
 use super::{CopySpan, Input};
 use crate::Result;
 use crate::base::error::{fail, show_bytes};
-use crate::io::folder::{self, Volume};
-use crate::io::{Io, Reader};
+use crate::io::{Io, Reader, Volume, folder};
 use crate::propagate::Shape;
 use crate::rows::{Table, whole_rows};
 use crate::store::{ArrayEntry, ArrayWriter, Arrays, Dtype, Manifest, Store, numbers, unique_id};
@@ -268,7 +267,7 @@ impl Job<'_> {
         Store::write_manifest(io, path, manifest)?;
         let replaced = replaced.iter().flat_map(ArrayEntry::with_checksums);
         for old in replaced.filter(|old| !old.file.is_external()) {
-            let _ = folder::remove(&path.join(&old.file.path));
+            let _ = folder::remove(io, &path.join(&old.file.path));
         }
         Ok(())
     }
