@@ -7,6 +7,9 @@ SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 # Before torch loads: on graphs this small, its threads only take the other worker's core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# The tests are no part of a Slurm job that runs them.
+for name in [name for name in os.environ if name.startswith("SLURM_")]:
+    del os.environ[name]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,6 @@
 """What every other package uses: errors, argument checks, names, sizes, progress and files."""
 
-from . import progress
+from . import progress, slurm
 from .arguments import PathLike, absolute, column_name, flag, one_of, whole_number
 from .dtypes import (
     BFLOAT16,
@@ -32,6 +32,7 @@ from .exhaustion import explained, memory_limit, memory_remedy, storage_error
 from .fields import TARGET_FIELDS, TRIPLET_FIELDS, free_name, is_reserved
 from .libraries import check_room, check_safe_to_load
 from .limits import MAX_HEADER_BYTES, MAX_HOPS, MAX_SPOOL_EXTENTS, check_batch, check_row
+from .locks import try_lock
 from .names import EDGE, NODE, Owner, RelationName, spellings
 from .output import npy_rows, replacing
 from .progress import bar
@@ -84,11 +85,13 @@ __all__ = [
     "progress",
     "replacing",
     "show_size",
+    "slurm",
     "spelling",
     "spellings",
     "storage_error",
     "to_numbers",
     "to_numpy",
+    "try_lock",
     "unknown",
     "warn",
     "whole_number",

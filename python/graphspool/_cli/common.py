@@ -61,7 +61,9 @@ def add_memory(parser: argparse.ArgumentParser) -> None:
 
 def add_scratch(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--scratch", metavar="DIR", help="the scratch folder (default: ~/.cache/graphspool)"
+        "--scratch",
+        metavar="DIR",
+        help="the scratch folder (default: ~/.cache/graphspool, or on a cluster a local disk)",
     )
 
 

@@ -90,8 +90,9 @@ def advise(facts: dict[str, Any]) -> list[str]:
         ),
         (
             facts["direct"] and facts["backend"] != "io_uring",
-            "io_uring is refused, as Docker's default profile does, so threads do the reading at "
-            "more cost in processor time. Allow io_uring_setup and io_uring_enter to get it back.",
+            "io_uring is not to be had, so threads do the reading at more cost in processor time. "
+            "It needs Linux 5.11, and in Docker a profile that allows io_uring_setup and "
+            "io_uring_enter.",
         ),
         (
             scratch["in_memory"] or scratch["network"],

@@ -14,6 +14,7 @@ from .manifests import (
     is_store,
 )
 from .per_process import PerProcess
+from .scratch import announce_scratch
 from .settings import Settings
 from .tenancy import chunks, lasting_memory, working_memory
 
@@ -33,6 +34,7 @@ __all__ = [
     "SpoolSummary",
     "Step",
     "StoredLookup",
+    "announce_scratch",
     "chunks",
     "damaged",
     "is_spool",

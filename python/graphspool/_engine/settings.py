@@ -2,9 +2,7 @@
 
 import json
 import numbers
-import os
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 from .. import _core
@@ -17,15 +15,13 @@ from .._base import (
     memory_remedy,
     one_of,
     parse_size,
+    slurm,
     whole_number,
 )
+from .scratch import default_scratch
 
 #: Where a `ulimit` cuts the budget to less, even threads' stacks and small lists may not fit.
 _LEAST_CAPPED_BYTES = 20 << 20
-
-
-def default_scratch() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "graphspool"
 
 
 @dataclass(frozen=True)
@@ -70,7 +66,7 @@ class Settings:
         )
 
     def engine(self) -> _core.Engine:
-        engine = _core.Engine(json.dumps(asdict(self)))
+        engine = _core.Engine(json.dumps(asdict(self) | {"host_cores": slurm.host_cores()}))
         wanted = _LEAST_CAPPED_BYTES if self.memory_bytes is None else self.memory_bytes
         if engine.memory_bytes < min(wanted, _LEAST_CAPPED_BYTES):
             raise BudgetError(f"there is too little memory left to work in. {memory_remedy()}")

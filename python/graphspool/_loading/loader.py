@@ -28,7 +28,7 @@ from .._base import (
     warn,
     whole_number,
 )
-from .._engine import ArrayEntry, NeededStore, PerProcess, StoredLookup
+from .._engine import ArrayEntry, NeededStore, PerProcess, StoredLookup, announce_scratch
 from .._graph import Cutter, Graph, InnerGraph, inner_graph
 from .._importers import as_graph
 from .batch import Batch, Pending, Raw, fields_of, with_negatives
@@ -163,6 +163,7 @@ class Loader(Passes):
         self._hints, self._calls = Hints.of(plan, epochs), 0
         self._bind()
         self._request.warn_of_dead_ends()
+        announce_scratch(self._graph.store.settings.scratch)
         self._engine()
 
     @property

@@ -3,22 +3,23 @@
 import itertools
 import json
 import os
-import re
 import socket
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from .._base import Error, InputError, bar, one_of, whole_number
+from .._base import Error, InputError, bar, one_of, slurm, whole_number
+from .._engine import PerProcess
+from .attempts import Attempt
 
 #: A rank that leaves with an error first gives the others this long to find it too.
 PARTING_S = 5.0
 
-#: Slurm writes "4(x2)" for four tasks on each of two hosts.
-_COUNT = re.compile(r"(\d+)(\(x\d+\))?")
+_attempt: PerProcess[Attempt] = PerProcess()
 _numbers = itertools.count()
 #: The ranks that meetings have found on this host, by world size.
 _neighbours: dict[int, set[int]] = {}
@@ -54,8 +55,8 @@ def close_group() -> None:
 
 
 def _variable(name: str) -> int | None:
-    found = _COUNT.fullmatch(os.environ.get(name, ""))
-    return None if found is None else int(found[1])
+    text = os.environ.get(name, "")
+    return int(text) if text.isdecimal() else None
 
 
 def job() -> Place:
@@ -74,14 +75,25 @@ def local_ranks() -> int:
     world = job().world
     if world == 1:
         return 1
-    told = _variable("SLURM_STEP_TASKS_PER_NODE")
-    if told and _variable("SLURM_STEP_NUM_TASKS") == world:
-        return told
+    if (step := slurm.step()) and step.tasks == world:
+        return step.local_tasks
     if world in _neighbours:
         return len(_neighbours[world])
     torch = sys.modules.get("torch")
     gpus = torch.cuda.device_count() if torch is not None and torch.cuda.is_initialized() else 0
     return min(world, gpus or world)
+
+
+def _local_rank(place: Place, ranks: int) -> int:
+    """Where hosts have unequal numbers of ranks, only the launcher knows it."""
+    told = None
+    if _variable("LOCAL_WORLD_SIZE"):
+        told = _variable("LOCAL_RANK")
+    elif (step := slurm.step()) and step.tasks == place.world:
+        told = step.local_rank
+    if told is not None and place == job() and told < ranks and told <= place.rank:
+        return told
+    return place.rank % ranks
 
 
 def alone() -> Shard:
@@ -125,7 +137,7 @@ class Sharding:
 
     def shard(self) -> Shard:
         place, ranks = self.place(), local_ranks()
-        return Shard(place.rank, place.world, self.mode == "even", place.rank % ranks, ranks)
+        return Shard(place.rank, place.world, self.mode == "even", _local_rank(place, ranks), ranks)
 
     def can_meet(self) -> bool:
         return self.place().world > 1 and _group() is not None and self.place() == job()
@@ -136,11 +148,10 @@ class Sharding:
         It goes through the group's store and is no collective: those cannot be given up on, and
         Lightning does not iterate on a rank without batches.
         """
-        place, attempt = self.place(), os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        prefix = f"graphspool/{attempt}/{self._number}"
+        place = self.place()
         self._meetings += 1
         awaited = place.world if self.mode == "even" else min(place.world, batches)
-        meeting = Meeting(f"{prefix}/{self._meetings}", place)
+        meeting = Meeting(f"{self._number}/{self._meetings}", place)
         try:
             meeting.attend(own, sorted({0, *range(awaited)}) if self.steps(batches) else [])
         except RuntimeError as error:
@@ -157,27 +168,39 @@ class Meeting:
 
     def attend(self, own: dict[str, Any], awaited: list[int]) -> None:
         host = [socket.gethostname(), os.environ.get("NODE_RANK")]
-        self._store.set(f"{self._name}/{self._place.rank}", json.dumps([host, own]))
+        attempt, store, own_rank = _attempt.get(Attempt), self._store, self._place.rank
+        if not attempt.ask(store, own_rank):
+            if not awaited:  # it has no batch, so no one waits for it either
+                return
+            self._wait([0], lambda _: attempt.ask(store, own_rank))
+        self._name = f"graphspool/{attempt.name}/{self._name}"
+        store.set(f"{self._name}/{own_rank}", json.dumps([host, own]))
         keys = {rank: f"{self._name}/{rank}" for rank in awaited}
-        self._wait(keys)
+
+        def has_come(rank: int) -> bool:
+            attempt.answer(store, rank)
+            return store.check([keys[rank]])
+
+        self._wait(awaited, has_come)
+        attempt.informed.update(awaited)
         said = [json.loads(self._store.get(key)) for key in keys.values()]
         self.heard = [theirs for _, theirs in said]
         if here := {rank for rank, (where, _) in enumerate(said) if where == host}:
             _neighbours.setdefault(self._place.world, set()).update(here)
 
-    def _wait(self, keys: dict[int, str]) -> None:
+    def _wait(self, ranks: list[int], has_come: Callable[[int], bool]) -> None:
         limit_s, started = self._store.timeout / timedelta(seconds=1), time.monotonic()
-        with bar("waiting for the other ranks", total := len(keys), "ranks") as shown:
-            while keys := {rank: key for rank, key in keys.items() if not self._store.check([key])}:
+        with bar("waiting for the other ranks", total := len(ranks), "ranks") as shown:
+            while ranks := [rank for rank in ranks if not has_come(rank)]:
                 waited_s = time.monotonic() - started
                 if waited_s > limit_s:
                     raise Error(
-                        f"rank {self._place.rank} waited {waited_s:.0f} s for ranks {list(keys)} "
+                        f"rank {self._place.rank} waited {waited_s:.0f} s for ranks {ranks} "
                         "to start this pass. Every rank must make the same sharded loaders in the "
                         "same order, and start each of their passes. For work on one rank, give "
                         "its loader rank=0, world_size=1."
                     )
-                shown.update(total - len(keys) - shown.n)
+                shown.update(total - len(ranks) - shown.n)
                 time.sleep(min(0.1, 0.001 + waited_s / 10))
 
     def part(self) -> None:

@@ -21,7 +21,16 @@ from .._base import (
     is_reserved,
     wrong_form,
 )
-from .._engine import ArrayEntry, PerProcess, Settings, Space, SpoolSummary, StoredLookup, damaged
+from .._engine import (
+    ArrayEntry,
+    PerProcess,
+    Settings,
+    Space,
+    SpoolSummary,
+    StoredLookup,
+    announce_scratch,
+    damaged,
+)
 from .._graph import Graph, InnerColumn, InnerGraph, inner_graph
 from .._importers import open_source
 from .batch import Batch, Raw
@@ -75,6 +84,8 @@ class Spool(Passes):
         #: How many epochs were spooled.
         self.epochs: int = self._summary.epochs
         self._graph = self._find_store(graph)
+        used = self._settings if self._graph is None else inner_graph(self._graph).store.settings
+        announce_scratch(used.scratch)
         self._opened: PerProcess[_core.Loader] = PerProcess()
         try:
             self._engine()

@@ -1,16 +1,18 @@
 """The graph that the MAG240M baselines expect: edges both ways, and features on every type."""
 
-import fcntl
-import os
 import sys
+import time
 from pathlib import Path
 
-from .._base import InputError
+from .._base import InputError, try_lock
 from .._graph import Graph, held_out_splits, inner_graph
 from .._importers import open
 from .._jobs import derive
-from .settings import RELATIONAL, WITHOUT_EDGES
 from .classifier_spec import FEATURE_NAMES
+from .settings import RELATIONAL, WITHOUT_EDGES
+
+_LOCK = "features.lock"
+_POLL_S = 0.5
 
 
 def lacks_features(graph: Graph, store: Path, model: str) -> bool:
@@ -26,25 +28,32 @@ def lacks_features(graph: Graph, store: Path, model: str) -> bool:
 
 
 def derive_features(graph: Graph, store: Path, memory: str | None) -> None:
-    """Give each type that lacks features the mean of its neighbours'."""
+    """Give each type that lacks features the mean of its neighbours'. Ranks and jobs that start
+    together derive each column once."""
+    from .request import is_first_rank  # it loads torch
+
     # The features must not know of the edges that training hides.
     hidden = {split.name for split in held_out_splits(inner_graph(graph), None, {None})}
-    # Ranks and jobs that start together must derive each column once.
-    lock = os.open(store.resolve().parent, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+    has_waited = False
+    while _next_step(open(store, memory=memory)):
+        if lock := try_lock(store / _LOCK):
+            with lock.file:
+                if lock.is_enforced or is_first_rank():
+                    try:
+                        return _derive_all(store, memory, hidden)
+                    finally:
+                        (store / _LOCK).unlink(missing_ok=True)
+        if not has_waited:
             print("Waiting for another process to derive the features...", file=sys.stderr)
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        while step := _next_step(open(store, memory=memory)):
-            (source, _, target), column = step
-            print(
-                f"Deriving each {target}'s {column}: the mean over its {source}s.", file=sys.stderr
-            )
-            derive(store, "mean", column, of=target, over=step[0], memory=memory, held_out=hidden)
-    finally:
-        os.close(lock)
+        has_waited = True
+        time.sleep(_POLL_S)
+
+
+def _derive_all(store: Path, memory: str | None, hidden: set[str]) -> None:
+    while step := _next_step(open(store, memory=memory)):
+        (source, _, target), column = step
+        print(f"Deriving each {target}'s {column}: the mean over its {source}s.", file=sys.stderr)
+        derive(store, "mean", column, of=target, over=step[0], memory=memory, held_out=hidden)
 
 
 def _next_step(graph: Graph) -> tuple[tuple[str, str, str], str] | None:

@@ -1,15 +1,13 @@
 """The folder that layers are written to, which gets its name when all are there."""
 
-import fcntl
 import json
-import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from ..._base import ExistsError, replacing, storage_error
+from ..._base import ExistsError, replacing, storage_error, try_lock
 
 _LOCK = "graphspool.lock"
 
@@ -46,7 +44,8 @@ class WorkFolder:
 
     def clear(self, notes: bool = False) -> None:
         """Remove all but this call's finished layers, and with `notes` even their notes."""
-        for path in self.path.iterdir():
+        # NFS has such a name for each file that was removed and is still open.
+        for path in (of for of in self.path.iterdir() if not of.name.startswith(".nfs")):
             if path.name not in self._kept or (notes and path.suffix == ".json"):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
@@ -71,25 +70,26 @@ def work_folder(out: Path, typed: bool) -> Iterator[WorkFolder]:
         raise ExistsError(f"{path}: is in the way. Move or remove it.")
     try:
         path.mkdir(parents=True, exist_ok=True)
-        lock = (path / _LOCK).open("a")
+        lock = try_lock(path / _LOCK)
     except OSError as error:
         raise storage_error(out, "make it", error) from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_taken = not os.path.samestat(os.fstat(lock.fileno()), (path / _LOCK).stat())
-        except OSError as error:
-            # Some cluster file systems have no locks, and refusing to work there helps no one.
-            is_taken = isinstance(error, BlockingIOError | FileNotFoundError)
-        if is_taken:
-            raise ExistsError(f"{out}: another call is writing it. Wait, or choose a new folder.")
+    if lock is None:
+        raise ExistsError(f"{out}: another call is writing it. Wait, or choose a new folder.")
+    with lock.file:
         is_resumed = any(path.glob("layer*.json"))
         try:
             yield (folder := WorkFolder(path, typed))
             folder.clear(notes=True)
-            path.rename(out)
+            try:
+                path.rename(out)
+            except PermissionError:  # a Windows drive renames no folder that holds an open file
+                lock.file.close()
+                path.rename(out)
         except BaseException:
             if not is_resumed:
                 shutil.rmtree(path, ignore_errors=True)
+            lock.file.close()
+            with suppress(OSError):  # on NFS, the open lock has kept the folder
+                path.rmdir()
             raise
-        (out / _LOCK).unlink()
+    (out / _LOCK).unlink()
