@@ -7,6 +7,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+_LONGEST_INTERVAL_S = 60.0
+
 
 class _Bar(tqdm):
     # tqdm's own watcher thread would outlive the bar, and its lock lives in /dev/shm.
@@ -16,16 +18,38 @@ class _Bar(tqdm):
 _Bar.set_lock(threading.RLock())
 
 
+class _Lines(_Bar):
+    """For a log: whole lines, ever more rarely."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> Any:
+        if msg != "":
+            self.fp.write(f"{msg or self}\n")
+            self.fp.flush()
+            self.mininterval = min(2 * self.mininterval, _LONGEST_INTERVAL_S)
+        return False  # or tqdm would follow it with a carriage return
+
+    def clear(self, nolock: bool = False) -> None:
+        pass
+
+
+def _is_screen() -> bool:
+    """A notebook's stream is no terminal, and draws a line again as one does."""
+    is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+    return is_notebook or bool(sys.stderr and sys.stderr.isatty())
+
+
 def _interval_s() -> float:
-    """Logs get a line now and then, and terminals a moving bar."""
-    return 0.2 if sys.stderr and sys.stderr.isatty() else 5.0
+    return 0.2 if _is_screen() else 5.0
 
 
 def bar(label: str, total: int | None, unit: str, **options: Any) -> tqdm:
     """A bar that appears after two seconds."""
     options = {"delay": 2.0, "mininterval": _interval_s(), **options}
     spaced = unit if unit == "B" else f" {unit}"
-    return _Bar(desc=label, total=total, unit=spaced, unit_scale=True, leave=False, **options)
+    if not _is_screen():
+        options = {"ncols": 0, **options}  # figures without the drawing
+    kind = _Bar if _is_screen() else _Lines
+    return kind(desc=label, total=total, unit=spaced, unit_scale=True, leave=False, **options)
 
 
 class Display:
@@ -37,8 +61,10 @@ class Display:
         self._shown_at = 0.0
 
     def show(self, label: str, unit: str, done: int, total: int, seconds: float) -> None:
-        if self._bar is not None and time.monotonic() - self._shown_at < _interval_s():
-            return
+        if self._bar is not None:
+            interval_s = self._bar.mininterval if label == self._label else _interval_s()
+            if time.monotonic() - self._shown_at < interval_s:
+                return
         if self._bar is None or label != self._label:
             self.close()
             plain = {} if total else {"bar_format": "{desc} [{elapsed}]"}
