@@ -8,8 +8,11 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
+from ._inference import admit_loaders as _admit_loaders
 from ._loaders import LinkNeighborLoader, NeighborLoader, SpoolLoader
 from ._others import pygs_own as __getattr__  # noqa: F401
 from ._sparse import sparse_layers
 
 __all__ = ["LinkNeighborLoader", "NeighborLoader", "SpoolLoader", "sparse_layers"]
+
+_admit_loaders()
