@@ -1,5 +1,6 @@
 """`graphspool.lightning.DataModule` under real Trainers."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -33,6 +34,37 @@ def test_training_is_reshuffled_and_validation_is_not_resampled(path):
     assert model.seen["val"] == 2 * arrays()["val_idx"].tolist()
     loader = data.test_dataloader()
     assert [batch.n_id.tolist() for batch in loader] == [batch.n_id.tolist() for batch in loader]
+
+
+@pytest.mark.parametrize("package", ["lightning.pytorch", "pytorch_lightning"])
+def test_either_package_trains_and_keeps_the_models_hooks(path, package):
+    lightning, seen = importlib.import_module(package), []
+
+    class Hooked(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(1))
+
+        def transfer_batch_to_device(self, batch, device, dataloader_idx):
+            return batch.n_id[: batch.batch_size]
+
+        def on_before_batch_transfer(self, batch, dataloader_idx):
+            return batch.update({"n_id": -batch.n_id})
+
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return (-batch).tolist()
+
+        def training_step(self, batch, index):
+            seen.extend(batch)
+            return self.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+    data = DataModule(graphspool.open(path), [2], train="train", batch_size=64)
+    lightning.Trainer(accelerator="cpu", max_epochs=1, **quiet).fit(Hooked(), data)
+    assert sorted(seen) == sorted(arrays()["train_idx"])
 
 
 def test_a_fit_resumes_at_the_next_batch(path, tmp_path):

@@ -1,5 +1,5 @@
 """A Lightning DataModule over graphspool's loaders."""
 
-from ._training.datamodule import DataModule
+from ._training.either_lightning import DataModule
 
 __all__ = ["DataModule"]

@@ -7,6 +7,7 @@ its arguments before torch is loaded.
 __all__ = [
     "asked",
     "datamodule",
+    "either_lightning",
     "estimate",
     "features",
     "fit",
@@ -14,6 +15,7 @@ __all__ = [
     "outputs",
     "predict",
     "request",
+    "requeue",
     "runs",
     "settings",
     "startup",

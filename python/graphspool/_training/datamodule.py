@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lightning.pytorch import LightningDataModule
-
 from .._base import InputError
 from .._graph import Graph
 from .._importers import as_graph
 from ..pyg import LinkNeighborLoader, NeighborLoader
+
+try:
+    from lightning.pytorch import LightningDataModule
+except ModuleNotFoundError:
+    from pytorch_lightning import LightningDataModule  # type: ignore[assignment]
 
 
 class DataModule(LightningDataModule):
