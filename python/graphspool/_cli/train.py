@@ -105,6 +105,7 @@ def run(args: argparse.Namespace) -> None:
     graph = open_store(args)  # under `ulimit -v`, its budget comes from what PyTorch has left
     from .._training import estimate, fit
     from .._training.request import Request, find_resumed
+    from .._training.requeue import after_requeue
 
     given = {field.name: getattr(args, field.name, None) for field in fields(UnsampledSettings)}
     request = Request(
@@ -126,6 +127,7 @@ def run(args: argparse.Namespace) -> None:
         accelerator=args.accelerator,
         devices=args.devices,
     )
+    request = after_requeue(request)
     saved = find_resumed(request)
     if args.preset and not saved and args.task in (None, "classify") and not args.relation:
         model = args.model or PRESETS[args.preset].model

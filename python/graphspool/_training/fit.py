@@ -21,6 +21,7 @@ from .datamodule import DataModule
 from .module import Learner, Result
 from .ranks import trainer_for
 from .request import Request, is_first_rank, say
+from .requeue import Requeued
 from .resolving import resolve
 from .scores import metrics
 from .settings import UnsampledSettings
@@ -109,6 +110,8 @@ def _train(task: Task, request: Request, saved: runs.Saved | None) -> _Outcome |
 
     try:
         trainer.fit(module, datamodule=data, ckpt_path=saved.path if saved else None)
+    except Requeued:
+        raise
     except SystemExit as stop:  # what Lightning makes of Ctrl-C and SIGTERM
         if (checkpoints.folder / runs.LAST).exists():
             say(
