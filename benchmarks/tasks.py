@@ -26,7 +26,9 @@ JOBS = {
 
 
 def python(work: Path, *line: object) -> str:
-    done = subprocess.run([sys.executable, *map(str, line)], cwd=work, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, *map(str, line)], cwd=work, capture_output=True, text=True
+    )
     if done.returncode:
         sys.exit(done.stderr[-2000:])
     return done.stdout

@@ -45,7 +45,9 @@ def tastes(seed=0):
 
 def thirds(relation, count):
     """Stored splits, of which the test's is not in order."""
-    train, val, test = np.split(np.random.default_rng(5).permutation(count), [-count // 3, -count // 6])
+    train, val, test = np.split(
+        np.random.default_rng(5).permutation(count), [-count // 3, -count // 6]
+    )
     parts = {"train": np.sort(train), "val": np.sort(val), "test": test}
     return {f"{relation}/{name}_idx": ids for name, ids in parts.items()}
 

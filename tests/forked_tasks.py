@@ -73,7 +73,9 @@ def meet(store, kept, seed):
     rank = int(os.environ["RANK"])
     shared = torch.distributed.FileStore(str(kept))
     dist.init_process_group("fake", store=shared, rank=rank, world_size=2)
-    loader = graphspool.Loader(graphspool.open(store), [1], shard="even", seed=None if rank else seed)
+    loader = graphspool.Loader(
+        graphspool.open(store), [1], shard="even", seed=None if rank else seed
+    )
     # Rank 0 comes second, so that the other first finds what the last rank 0 has left.
     if rank:
         shared.set(f"here/{seed}", "")

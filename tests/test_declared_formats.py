@@ -64,7 +64,11 @@ def test_matrix_market_as_scipy_writes_it(load, field, form):
     dense = np.zeros((5, 7 if form == "oblong" else 5))
     dense[[0, 1, 3, 3], [0, 0, 1, 2]] = [1, 2, 1234, 4] if field == "integer" else [1, 2, 1.234, 4]
     dense = np.maximum(dense, dense.T) if form == "symmetric" else dense
-    options = {"field": field, "symmetry": form.replace("oblong", "general"), "comment": "a b\n" * 300}
+    options = {
+        "field": field,
+        "symmetry": form.replace("oblong", "general"),
+        "comment": "a b\n" * 300,
+    }
     text = saved(scipy.io.mmwrite, scipy.sparse.coo_array(dense), **options)
     store = load({"m.mtx.gz": gzip.compress(text)})
     np.testing.assert_array_equal(matrix_of(store), dense != 0)
@@ -94,7 +98,9 @@ def test_konect(load, tmp_path):
     assert matrix_of(load({"out.a": "% asym unweighted\n" + rows})).tolist() == [[0, 2], [0, 1]]
     assert matrix_of(load({"out.a": "% sym positive\n" + rows})).tolist() == [[0, 2], [2, 1]]
     assert matrix_of(load({}, "out.a", undirected=True)).tolist() == [[0, 1], [1, 1]]
-    load({"set/out.b": "% bip weighted\n% 2 2 1\n1 1 1.500 70\n2 1 3 80\n", "set/meta.b": ""}, "set")
+    load(
+        {"set/out.b": "% bip weighted\n% 2 2 1\n1 1 1.500 70\n2 1 3 80\n", "set/meta.b": ""}, "set"
+    )
     store = load({}, shutil.make_archive(tmp_path / "b", "bztar", tmp_path / "in", "set"), time=4)
     assert {name: of.ids for name, of in store.nodes.items()} == {"src": ["1", "2"], "dst": ["1"]}
     assert_arrays(store.edge.columns, {"column3": [1.5, 3], "time": [70, 80]})
@@ -178,7 +184,14 @@ def test_adjacency_lists(load, text):
         with pytest.raises(graphspool.Error, match="--adjacency"):
             load({"train.txt": text})
     store = load({"train.txt": text}, adjacency=True, bipartite=True)
-    assert named_edges(store) == [("0", "10"), ("0", "11"), ("0", "12"), ("1", "10"), ("3", "11"), ("3", "12")]
+    assert named_edges(store) == [
+        ("0", "10"),
+        ("0", "11"),
+        ("0", "12"),
+        ("1", "10"),
+        ("3", "11"),
+        ("3", "12"),
+    ]
     assert store.node.ids == ["0", "1", "2", "3"]
 
 
@@ -210,7 +223,9 @@ def test_delimiters_of_several_bytes(load, mark):
 @pytest.mark.parametrize("top", ["", "subject\tpredicate\tobject\n"])
 @pytest.mark.parametrize("spelling", ["{:05}", "/m/0{}"])
 def test_triples(load, top, spelling):
-    rows = [(spelling.format(n), ["is_a", "NA"][n % 3 == 0], spelling.format(n + 50)) for n in range(9)]
+    rows = [
+        (spelling.format(n), ["is_a", "NA"][n % 3 == 0], spelling.format(n + 50)) for n in range(9)
+    ]
     files = {"train.txt": top + "".join("\t".join(row) + "\n" for row in rows)}
     with pytest.raises(graphspool.Error, match="--relation-column 2"):
         load(files)
@@ -233,7 +248,10 @@ def test_relations_of_a_column_take_their_own_rows(load, tmp_path):
     with pytest.raises(graphspool.Error, match="line 4: an empty cell .* names no relation"):
         load({"e.csv": files["e.csv"].replace("down", "")}, "g.toml")
     (tmp_path / "e.csv").write_text("h,r,t\n1,up,2\n")
-    assert main(["import", str(tmp_path / "e.csv"), str(tmp_path / "s"), "--relation-column", "r"]) == 0
+    assert (
+        main(["import", str(tmp_path / "e.csv"), str(tmp_path / "s"), "--relation-column", "r"])
+        == 0
+    )
     assert graphspool.open(tmp_path / "s").relations == [("h", "up", "t")]
 
 
@@ -246,7 +264,9 @@ def test_words_between_an_id_and_a_number_are_an_end(load):
 def test_one_rule_finds_the_ends(load, names):
     text = pandas.DataFrame([[3, 2], [2, 0], [0, 1]], columns=names).to_csv()
     nodes = pandas.DataFrame({"id": [3, 2, 1, 0], "f": 1}).to_csv()
-    expected = [pair[:: -1 if names[0] == "target" else 1] for pair in map(tuple, ["32", "20", "01"])]
+    expected = [
+        pair[:: -1 if names[0] == "target" else 1] for pair in map(tuple, ["32", "20", "01"])
+    ]
     assert named_edges(load({"e.csv": text})) == expected
     store = load({"n.csv": nodes, "g.toml": 'nodes.file = "n.csv"\nedges.file = "e.csv"'})
     assert named_edges(store) == expected and store.node.ids == list("3210")
@@ -294,11 +314,17 @@ def test_hive_partitions_and_the_files_beside_them(load):
         assert_arrays(store.edge.columns, {"time": [2 * 86400, 10 * 86400], "shop": [0, -1]})
         assert store.attributes["names"]["node___to___node"] == {"shop": ["a/b"]}
     store = load({"c/n=5/a.csv": "1,2\n", "c/n=6/a.csv": "3,4\n"}, "c")
-    assert named_edges(store) == [("1", "2"), ("3", "4")] and list(store.edge.columns["n"]) == [5, 6]
+    assert named_edges(store) == [("1", "2"), ("3", "4")] and list(store.edge.columns["n"]) == [
+        5,
+        6,
+    ]
 
 
 def test_the_types_of_warehouses(load, tmp_path):
-    keys, end = [uuid.UUID(int=n * 0x1234567890ABCDEF**2) for n in (1, 2)], datetime.datetime(9999, 12, 31)
+    keys, end = (
+        [uuid.UUID(int=n * 0x1234567890ABCDEF**2) for n in (1, 2)],
+        datetime.datetime(9999, 12, 31),
+    )
     tensors = np.arange(8, dtype=np.float32).reshape(2, 2, 2)
     table = {
         "src": pa.array(map(decimal.Decimal, (0, 10**20)), pa.decimal128(38, 10)),
@@ -306,7 +332,9 @@ def test_the_types_of_warehouses(load, tmp_path):
         "until": pa.array([end, datetime.datetime(1970, 1, 2)], pa.timestamp("us")),
         "v": pa.FixedShapeTensorArray.from_numpy_ndarray(tensors),
     }
-    int96 = saved(lambda out: pq.write_table(pa.table(table), out, use_deprecated_int96_timestamps=True))
+    int96 = saved(
+        lambda out: pq.write_table(pa.table(table), out, use_deprecated_int96_timestamps=True)
+    )
     store = load({"e.parquet": int96})
     assert named_edges(store) == [("0", str(keys[0])), (str(10**20), str(keys[1]))]
     seconds = (end - datetime.datetime(1970, 1, 1)).days * 86400
@@ -315,7 +343,11 @@ def test_the_types_of_warehouses(load, tmp_path):
 
 @pytest.mark.parametrize(
     ("log", "name"),
-    [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg"), (".hoodie/a", "Hudi")],
+    [
+        ("_delta_log/0.json", "Delta"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+        (".hoodie/a", "Hudi"),
+    ],
 )
 def test_tables_with_a_log_are_refused_by_name(load, log, name):
     files = {f"t/{log}": "{}", "t/data/k=1/a.parquet": {"src": [1], "dst": [2]}}

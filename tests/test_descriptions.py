@@ -83,7 +83,9 @@ def test_what_pandas_alone_can_hold(load):
     assert named_edges(load(numbered, src=2, dst=1)) == [("7", "6"), ("10", "9")]
     mixed = pandas.DataFrame({"src": [1, "a", 2**70], "dst": [2.0, 3.0, None], "o": [{}, 1, load]})
     assert named_edges(load(mixed, unknown="drop")) == [("1", "2"), ("a", "3")]
-    with pytest.raises(graphspool.Error, match="the DataFrame, row 3: an empty cell in column 'dst'"):
+    with pytest.raises(
+        graphspool.Error, match="the DataFrame, row 3: an empty cell in column 'dst'"
+    ):
         load(mixed)
     pairs = np.random.default_rng(0).integers(1000, size=(100_000, 2))
     store = load(pandas.DataFrame(pairs), memory="32MiB")
@@ -91,7 +93,10 @@ def test_what_pandas_alone_can_hold(load):
 
 
 def test_a_list_of_files_with_dates_in_their_names(load):
-    files = {"b/sales-2024-01-31.csv": "who,what\nann,tea\n", "a/7-1970-01-02.csv": "what,who\njam,bo\n"}
+    files = {
+        "b/sales-2024-01-31.csv": "who,what\nann,tea\n",
+        "a/7-1970-01-02.csv": "what,who\njam,bo\n",
+    }
     edges = '[edges]\nsrc = "who"\ndst = "what"\ntime = {file_name = "%Y-%m-%d"}\n'
     store = load(edges + 'file = ["b/sales-2024-01-31.csv", "a"]', files)
     assert named_edges(store) == [("ann", "tea"), ("bo", "jam")]
@@ -139,7 +144,10 @@ def test_a_row_filter(load, where, sources):
 
 
 def test_filters_make_several_relations_of_one_file(load):
-    edges = [{"relation": ("a", of, "a"), "file": "e.csv", "where": {"kind": of}} for of in ("buy", "view")]
+    edges = [
+        {"relation": ("a", of, "a"), "file": "e.csv", "where": {"kind": of}}
+        for of in ("buy", "view")
+    ]
     store = load({"edges": edges}, {"e.csv": EVENTS + ",,junk,x,y\n"})
     assert [named_edges(store, of["relation"]) for of in edges] == [[("1", "2")], [("2", "3")]]
     with pytest.raises(graphspool.Error, match=r"e\.csv, line 3: '3' in column 'dst' is not among"):
@@ -170,7 +178,11 @@ def test_a_wrong_key_is_explained(load, keys, message):
 def test_an_array_beside_a_node_table(load, tmp_path):
     array = np.float16([[1, 2], [3, 4], [5, 6]])
     np.save("v.npy", array)
-    files = {"n.csv": "id,f,c\na,7,p\nb,8,q\nc,9,p\n", "e.csv": "src,dst\na,c\n", "more.csv": "src,dst\nz,c\n"}
+    files = {
+        "n.csv": "id,f,c\na,7,p\nb,8,q\nc,9,p\n",
+        "e.csv": "src,dst\na,c\n",
+        "more.csv": "src,dst\nz,c\n",
+    }
     nodes, edges = '[nodes]\nfile = "n.csv"\n', '\n[edges]\nunknown = "add"\nfile = '
     store = load(f'{nodes}features = "v.npy"{edges}"e.csv"', files, copy=False)
     assert_arrays(store.node.columns, {"x": array})

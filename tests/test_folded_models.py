@@ -15,9 +15,9 @@ from training import arrays, refusal, result, store, typed_arrays
 import graphspool
 from graphspool._training import runs
 from graphspool._training.batches import inputs, loader_arguments
+from graphspool._training.classifier_spec import describe
 from graphspool._training.models import Network
 from graphspool._training.settings import LARGE
-from graphspool._training.classifier_spec import describe
 from graphspool.lightning import DataModule
 from graphspool.pyg import LinkNeighborLoader, NeighborLoader, sparse_layers
 

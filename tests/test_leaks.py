@@ -57,7 +57,9 @@ def errors(path, options):
     status, _, err = command(*line, "--out", "run")
     assert status == 0, err
     trained = float(err.rsplit("  loss ", 1)[1].split()[0]) ** 0.5
-    return trained, result("predict", path, "out.parquet", "--run", "run", "--split", "test")["metrics"]["rmse"]
+    return trained, result("predict", path, "out.parquet", "--run", "run", "--split", "test")[
+        "metrics"
+    ]["rmse"]
 
 
 def hide_nothing(monkeypatch):
@@ -84,7 +86,11 @@ def test_the_secret_is_learnt_once_nothing_is_hidden(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("gap", "is_seen"), [(1, False), (0, False), (-1, True)])
 def test_only_the_past_is_seen(tmp_path, gap, is_seen):
     """A user's visit to a shop tells the label of their purchase."""
-    visits = {"edge_index": ENDS[::-1, ::-1], "edge_attr": SECRET[::-1, None], "time": np.arange(COUNT)[::-1] + gap}
+    visits = {
+        "edge_index": ENDS[::-1, ::-1],
+        "edge_attr": SECRET[::-1, None],
+        "time": np.arange(COUNT)[::-1] + gap,
+    }
     files = OWN | TIMES | {f"shop___greets___user/{name}": rows for name, rows in visits.items()}
     found = errors(store(tmp_path, files | {"shop/x": ONES["user/x"]}), [])
     assert max(found) < 0.4 if is_seen else min(found) > 0.75
@@ -95,8 +101,12 @@ def test_the_labels_of_the_test_change_no_answer(tmp_path):
     answers = []
     for name, later in (("one", SECRET[540:]), ("other", 9 - SECRET[540:])):
         labels = np.concatenate([SECRET[:540], later])
-        path = store(tmp_path / name, TIMES | {f"{BUYS}/edge_index": ends, f"{BUYS}/edge_label": labels})
-        answers.append(predicted(path, result("train", path, *QUICK), "--split", "test")[0]["value"])
+        path = store(
+            tmp_path / name, TIMES | {f"{BUYS}/edge_index": ends, f"{BUYS}/edge_label": labels}
+        )
+        answers.append(
+            predicted(path, result("train", path, *QUICK), "--split", "test")[0]["value"]
+        )
     assert np.array_equal(*answers) and answers[0].std() > 0
 
 
@@ -108,5 +118,8 @@ def test_random_links_cannot_be_predicted(tmp_path, task, rule):
     run = result("train", path, *QUICK, "--epochs", 4, "--task", task, "--split-by", rule)
     assert run["test"]["auc"] < 0.65 if task == "link" else run["test"]["recall"] < 0.25
     if task == "link":  # a link that is not hidden would have stood out
-        hidden, seen = (predicted(path, run, "--split", "test", *more)[0]["score"] for more in ([], ["--held-out", "none"]))
+        hidden, seen = (
+            predicted(path, run, "--split", "test", *more)[0]["score"]
+            for more in ([], ["--held-out", "none"])
+        )
         assert rule == "time" or seen.mean() > hidden.mean()

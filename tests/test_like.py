@@ -271,7 +271,9 @@ def test_splits_may_be_empty_and_scalings_need_none(tmp_path):
     assert graph.column("edge_attr_minmax")[:].tolist() == [0, 1]
     description = 'edges = {file = "days", split = {by = "random", val = 0, test = 1}}'
     month(tmp_path, {"days/1.csv": "src,dst\n1,2\n2,3\n"}, "edges", description)
-    assert_arrays(read_store(tmp_path / "edges").edge.splits, {"train": [], "val": [], "test": [0, 1]})
+    assert_arrays(
+        read_store(tmp_path / "edges").edge.splits, {"train": [], "val": [], "test": [0, 1]}
+    )
     assert len(list(graphspool.Loader(tmp_path / "edges", [1], edges="test"))) == 1
 
 
@@ -288,7 +290,9 @@ def test_any_array_becomes_a_column(old, tmp_path):
         graphspool.add_column(old, name, array, of="rev_buys")
     graphspool.add_column(old, "x", graphspool.open(old).column("file"), of="item", overwrite=True)
     store, column = read_store(old), graphspool.open(old).column("x")
-    assert_arrays({n: store.relations[BUYS].columns[n] for n in given}, dict.fromkeys(given, values))
+    assert_arrays(
+        {n: store.relations[BUYS].columns[n] for n in given}, dict.fromkeys(given, values)
+    )
     assert column[:].tolist() == values.tolist() and column.names is column.derivation is None
     assert main(["verify", str(old)]) == 0
     assert "x of 'item' had been replaced" in month(tmp_path, FEBRUARY, "new", like=old)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+from graphspool._training.classifier_spec import ClassifierSpec
 from graphspool._training.models import Block, Network
 from graphspool._training.settings import PRESETS, SMALL, choose
-from graphspool._training.classifier_spec import ClassifierSpec
 
 CITES = ("paper", "cites", "paper")
 MAG = (
@@ -21,7 +21,9 @@ MAG = (
 
 def task(relations, widths, classes=153):
     features = {kind: ("x",) if width else () for kind, width in widths.items()}
-    return ClassifierSpec("paper", "y", classes, relations, features, widths, dict.fromkeys(widths, 9))
+    return ClassifierSpec(
+        "paper", "y", classes, relations, features, widths, dict.fromkeys(widths, 9)
+    )
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,9 @@ def test_a_run_predicts_the_next_month():
     assert "'customer', which have other numbers" in said and "--like" in said
     write_products(["tea", "jam", "apples"])
     result("import", "graph.toml", "other.gs", "--undirected")
-    assert "categories in 'x' of product" in refusal("predict", "other.gs", "wrong.parquet", *predict)
+    assert "categories in 'x' of product" in refusal(
+        "predict", "other.gs", "wrong.parquet", *predict
+    )
 
 
 def test_a_classifier_of_nodes_refuses_other_class_numbers_and_takes_new_nodes():
@@ -93,7 +95,9 @@ def test_a_classifier_of_nodes_refuses_other_class_numbers_and_takes_new_nodes()
         Path("people.csv").write_text("id,plan\n" + "".join(rows))
         Path("knows.csv").write_text("src,dst\n" + "".join(f"{of},{people[0]}\n" for of in people))
 
-    Path("graph.toml").write_text('[nodes]\nfile="people.csv"\nlabel="plan"\n[edges]\nfile="knows.csv"')
+    Path("graph.toml").write_text(
+        '[nodes]\nfile="people.csv"\nlabel="plan"\n[edges]\nfile="knows.csv"'
+    )
     people = [f"p{at}" for at in range(20)]
     write(people, ["free", "paid"])
     result("import", "graph.toml", "old.gs", "--undirected")

@@ -49,7 +49,10 @@ def scores_of(path, run, sources, destinations):
 
 def ranking(links, negatives):
     """OGB's MRR, and scikit-learn's AUC."""
-    given = {"y_pred_pos": torch.tensor(links), "y_pred_neg": torch.tensor(np.broadcast_to(negatives, (len(links), negatives.shape[-1])))}
+    given = {
+        "y_pred_pos": torch.tensor(links),
+        "y_pred_neg": torch.tensor(np.broadcast_to(negatives, (len(links), negatives.shape[-1]))),
+    }
     truth = np.arange(links.size + negatives.size) < links.size
     return {
         "auc": roc_auc_score(truth, np.concatenate([links, negatives.reshape(-1)])),
@@ -69,7 +72,9 @@ def test_a_link_is_ranked_among_a_hundred_free_destinations_of_its_source(liked)
     found = scores_of(liked, run, sources[:, None], rows)
     assert run["test"] == pytest.approx(ranking(found[:, 0], found[:, 1:]), abs=1e-5)
     np.testing.assert_allclose(predicted(liked, run, "--split", "test")[0]["score"], found[:, 0])
-    of_users, of_items = (np.bincount(of, minlength=USERS) for of in ENDS[:, SPLIT[f"{BUYS}/train_idx"]])
+    of_users, of_items = (
+        np.bincount(of, minlength=USERS) for of in ENDS[:, SPLIT[f"{BUYS}/train_idx"]]
+    )
     found = 1.0 * of_users[sources, None] * of_items[rows]
     assert run["baseline"] == pytest.approx(ranking(found[:, 0], found[:, 1:]), abs=1e-5)
     assert run["test"]["auc"] > run["baseline"]["auc"] + 0.1
@@ -86,7 +91,10 @@ def test_a_store_brings_its_own_pairs_and_negatives(tmp_path, are_shared):
     for name, links in (("valid", edges[500:550]), ("test", edges[550:])):
         negatives = rng.integers(100, size=(70, 2) if are_shared else (50, 7))
         own = {"source_node": links[:, 0], "target_node": links[:, 1], "target_node_neg": negatives}
-        torch.save({"edge": links, "edge_neg": negatives} if are_shared else own, f"set/split/time/{name}.pt")
+        torch.save(
+            {"edge": links, "edge_neg": negatives} if are_shared else own,
+            f"set/split/time/{name}.pt",
+        )
     graphspool.import_graph("set", "set.gs", undirected=True)
     run = result("train", "set.gs", *QUICK, "--task", "link")
     table, _ = predicted("set.gs", run, "--split", "test")
@@ -127,11 +135,15 @@ def test_the_baseline_is_popularity_and_is_beaten(recommender):
 def test_with_no_split_every_new_destination_is_ranked_by_pygs_lightgcn(liked, recommender):
     table, _ = predicted(liked, recommender, "--top", 1000, "--exact")
     every = {(user, item) for user in range(USERS) for item in range(ITEMS)}
-    assert sorted(zip(table["src"], table["dst"], strict=True)) == sorted(every - {*map(tuple, ENDS.T)})
+    assert sorted(zip(table["src"], table["dst"], strict=True)) == sorted(
+        every - {*map(tuple, ENDS.T)}
+    )
     weights = runs.load(Path(recommender["run"]), runs.BEST).best["weights"]
     kinds = list(runs.load(Path(recommender["run"]), runs.BEST).spec.learnt_rows)
     model = LightGCN(USERS + ITEMS, 16, 2)
-    model.embedding.weight.data = torch.cat([weights[f"encoder.rows.{kinds.index(of)}.weight"] for of in ("user", "item")])
+    model.embedding.weight.data = torch.cat(
+        [weights[f"encoder.rows.{kinds.index(of)}.weight"] for of in ("user", "item")]
+    )
     edges = torch.tensor(ENDS + [[0], [USERS]])
     rows = model.get_embedding(torch.cat([edges, edges.flip(0)], 1)).detach()
     cosines = torch.cosine_similarity(rows[table["src"]], rows[table["dst"] + USERS])
@@ -154,14 +166,22 @@ def test_the_top_is_exact_whatever_the_blocks(tmp_path, monkeypatch, seed):
     found = []
     for block in top.blocks(graph, relation, "test", 9, 30):
         assert block.step < 150 > block.stop - block.start
-        found.append(block.best(rows, np.arange(block.stop - block.start), 9, torch.device("cpu"))[0])
+        found.append(
+            block.best(rows, np.arange(block.stop - block.start), 9, torch.device("cpu"))[0]
+        )
     assert np.array_equal(np.concatenate(found), expected)
 
 
 def test_pairs_as_people_save_them(tmp_path):
     files = purchases()
-    rows = zip(*files[f"{BUYS}/edge_index"], *(files[f"{BUYS}/{of}"].ravel() for of in ("edge_attr", "edge_label")), strict=True)
-    Path("sales.csv").write_text("userId,itemId,Price,amount\n" + "".join(f"zoë{u},i{i},{a},{y}\n" for u, i, a, y in rows))
+    rows = zip(
+        *files[f"{BUYS}/edge_index"],
+        *(files[f"{BUYS}/{of}"].ravel() for of in ("edge_attr", "edge_label")),
+        strict=True,
+    )
+    Path("sales.csv").write_text(
+        "userId,itemId,Price,amount\n" + "".join(f"zoë{u},i{i},{a},{y}\n" for u, i, a, y in rows)
+    )
     graphspool.import_graph("sales.csv", "sales.gs", undirected=True)
     run = result("train", "sales.gs", *QUICK, "--epochs", 4, "--label", "amount")
 

@@ -44,7 +44,9 @@ def test_names_stay_text_and_the_command_repeats_the_run():
     table, _ = predicted("my <b>.gs", run, "--split", "test")
     truth, names = [NAMES[int(item[1:]) % 3] for item in table["dst"]], sorted(NAMES)
     counts = confusion_matrix(truth, table["class_name"], labels=names)
-    cells = [cell for name, row in zip(names, counts, strict=True) for cell in (name, *map(str, row))]
+    cells = [
+        cell for name, row in zip(names, counts, strict=True) for cell in (name, *map(str, row))
+    ]
     start = page.texts.index("true \\ predicted") + 1
     assert page.texts[start : start + 15] == [*names, *cells]
 
@@ -55,12 +57,18 @@ def test_names_stay_text_and_the_command_repeats_the_run():
 @pytest.mark.parametrize(
     ("files", "task", "shown"),
     [
-        (purchases(), "regress", ["residuals", "mean absolute error by degree", "the training mean"]),
+        (
+            purchases(),
+            "regress",
+            ["residuals", "mean absolute error by degree", "the training mean"],
+        ),
         (tastes(), "recommend", ["recall by k", "recall by degree", "the most popular"]),
     ],
 )
 def test_a_score_stands_beside_its_baseline(tmp_path, files, task, shown):
-    status, out, _ = command("train", store(tmp_path, files), *QUICK, "--task", task, "--out", "run")
+    status, out, _ = command(
+        "train", store(tmp_path, files), *QUICK, "--task", task, "--out", "run"
+    )
     line = next(line for line in out.splitlines() if line.startswith("test "))
     score, trivial = (part.split(": ")[1].strip(" )") for part in line.split("("))
     texts = Page("run/report.html").texts

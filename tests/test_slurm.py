@@ -108,7 +108,9 @@ def assert_same_weights(one, other):
         for name in ("last", "best")
     )
     torch.testing.assert_close(*(of["state_dict"] for of in last), rtol=0, atol=0)
-    torch.testing.assert_close(*(of["graphspool"]["best"]["weights"] for of in best), rtol=0, atol=0)
+    torch.testing.assert_close(
+        *(of["graphspool"]["best"]["weights"] for of in best), rtol=0, atol=0
+    )
 
 
 def test_two_hosts_of_two_tasks_are_requeued_and_end_as_if_never_stopped(tmp_path):
@@ -226,7 +228,12 @@ def test_cores_that_srun_has_divided_are_not_divided_again(plain, export):
 
 @pytest.mark.parametrize(
     ("hosts", "first"),
-    [("a,b", "a"), ("gpu[07-09,12],cpu1", "gpu07"), ("a[1],b[2-3]", "a1"), ("r[1-2]n[3,5]", "r1n3")],
+    [
+        ("a,b", "a"),
+        ("gpu[07-09,12],cpu1", "gpu07"),
+        ("a[1],b[2-3]", "a1"),
+        ("r[1-2]n[3,5]", "r1n3"),
+    ],
 )
 def test_the_first_host(export, hosts, first):
     export({"SLURM_STEP_NODELIST": hosts})

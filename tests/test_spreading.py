@@ -14,9 +14,9 @@ from training import store
 
 import graphspool
 from graphspool._jobs import NodeSet, Propagator
+from graphspool._training.classifier_spec import describe
 from graphspool._training.labels import Labelled
 from graphspool._training.settings import choose
-from graphspool._training.classifier_spec import describe
 from graphspool._training.unsampled import kept
 from graphspool._training.unsampled.spreading import Known, Spreading
 

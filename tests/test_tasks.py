@@ -62,7 +62,9 @@ def test_classes_of_edges(tmp_path, classes, model):
         return {
             "acc": metrics.accuracy_score(truth, guess),
             "f1": metrics.f1_score(truth, guess, average="binary" if is_two else "macro"),
-            "auc": metrics.roc_auc_score(truth, chances[:, 1] if is_two else chances, multi_class="ovr"),
+            "auc": metrics.roc_auc_score(
+                truth, chances[:, 1] if is_two else chances, multi_class="ovr"
+            ),
         }
 
     assert run["task"] == "classify" and run["test"] == pytest.approx(expected(guess, chances))
@@ -105,7 +107,10 @@ def test_numbers_and_flags_of_nodes(tmp_path):
     run = result("train", path, *QUICK, "--epochs", 6)
     guess = predicted(path, run, "--split", "test")[0]["class"]
     chances = predicted(path, run, "--split", "test", "--output", "scores")[0]["scores"]
-    expected = {"acc": (guess == flags[test]).mean(), "auc": metrics.roc_auc_score(flags[test], chances)}
+    expected = {
+        "acc": (guess == flags[test]).mean(),
+        "auc": metrics.roc_auc_score(flags[test], chances),
+    }
     expected["f1"] = metrics.f1_score(flags[test], guess, average="micro")
     assert run["test"] == pytest.approx(expected) and expected["auc"] > 0.85
 
@@ -133,7 +138,9 @@ def test_folding_changes_only_rounding(bought, options):
     line = ["train", bought, *QUICK, "--epochs", 1, "--lr", 0.001, *options]
     folded, plain = result(*line), result(*line, "--no-fold")
     assert folded["fold"] and not plain["fold"]
-    own, others = (predicted(bought, run, "--split", "val")[0].popitem()[1] for run in (folded, plain))
+    own, others = (
+        predicted(bought, run, "--split", "val")[0].popitem()[1] for run in (folded, plain)
+    )
     np.testing.assert_allclose(own, others, atol=0.005 * own.std())
 
 
@@ -150,7 +157,9 @@ def test_a_resumed_run_ends_the_same(bought, monkeypatch, task):
     with monkeypatch.context() as patched:
         patched.setattr(Learner, "training_step", stop)
         refusal(*line, "--out", "stopped")
-    assert "--split-by time, not random" in refusal(*line, "--resume", "stopped", "--split-by", "random")
+    assert "--split-by time, not random" in refusal(
+        *line, "--resume", "stopped", "--split-by", "random"
+    )
     resumed, whole = result("train", bought, "--resume", "stopped"), result(*line)
     assert (resumed["val"], resumed["test"]) == (whole["val"], whole["test"])
     both = [torch.load(f"{run['run']}/last.ckpt", weights_only=True) for run in (resumed, whole)]
@@ -178,14 +187,21 @@ for line in json.loads(sys.argv[1]):
 
 
 def test_two_ranks_score_as_one_process_does(bought):
-    lines = [[*map(str, ["train", bought, *QUICK, "--task", of, "--json"])] for of in ("regress", "link")]
+    lines = [
+        [*map(str, ["train", bought, *QUICK, "--task", of, "--json"])] for of in ("regress", "link")
+    ]
     done = subprocess.run(
-        [sys.executable, "-c", RANKS, json.dumps(lines)], capture_output=True, text=True, timeout=280
+        [sys.executable, "-c", RANKS, json.dumps(lines)],
+        capture_output=True,
+        text=True,
+        timeout=280,
     )
     assert done.returncode == 0, done.stderr
     numbers, links = map(json.loads, done.stdout.splitlines())
     assert numbers["world_size"] == links["world_size"] == 2
-    assert predicted(bought, numbers, "--split", "test")[1]["metrics"] == pytest.approx(numbers["test"])
+    assert predicted(bought, numbers, "--split", "test")[1]["metrics"] == pytest.approx(
+        numbers["test"]
+    )
     assert result("train", bought, "--resume", links["run"])["test"] == pytest.approx(links["test"])
 
 
@@ -222,7 +238,11 @@ def test_old_weights_predict_the_same(name):
         ({LABEL: np.ones(EVENTS, int)}, [], "fewer than two classes"),
         ({f"{BUYS}/test_idx": np.arange(9)}, [], "no split named 'train'"),
         ({"user/y": np.arange(60) % 2}, ["--split-by", "time"], "are for edges"),
-        ({f"{SHIPS}/edge_index": tastes()[f"{BUYS}/edge_index"][::-1]}, ["--task", "link"], "--relation"),
+        (
+            {f"{SHIPS}/edge_index": tastes()[f"{BUYS}/edge_index"][::-1]},
+            ["--task", "link"],
+            "--relation",
+        ),
     ],
 )
 def test_bad_input(tmp_path, changes, options, message):
@@ -230,7 +250,9 @@ def test_bad_input(tmp_path, changes, options, message):
 
 
 def test_a_column_that_is_made_of_the_label_is_no_feature(tmp_path):
-    path = store(tmp_path, purchases() | {f"{BUYS}/edge_attr": None, f"{BUYS}/price": np.ones(EVENTS)})
+    path = store(
+        tmp_path, purchases() | {f"{BUYS}/edge_attr": None, f"{BUYS}/price": np.ones(EVENTS)}
+    )
     graphspool.derive(path, "cast", "edge_label", of="buys", dtype="float64", name="copy")
     assert "is made of it" in refusal("train", path, "--features", "copy")
     assert f"{BUYS} price. --features" in command("train", path, *QUICK, "--epochs", 1)[2]

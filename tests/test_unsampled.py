@@ -11,9 +11,9 @@ from training import CLASSES, arrays, command, refusal, result, store, typed_arr
 
 import graphspool
 from graphspool._jobs import Propagator
+from graphspool._training.classifier_spec import ClassifierSpec
 from graphspool._training.module import Learner
 from graphspool._training.settings import UNSAMPLED, choose
-from graphspool._training.classifier_spec import ClassifierSpec
 from graphspool._training.unsampled.networks import network_for
 
 QUICK = ["--hidden", 16, "--epochs", 2, "--lr", 0.03, "--accelerator", "cpu"]

@@ -17,7 +17,10 @@ _TABLE_OPTIONS = {
     "bipartite": (None, "whether sources and destinations are two node types"),
     "unknown": ("drop", "drop the rows with an empty end"),
     "header": (None, "whether there is a row of names"),
-    "delimiter": ("CHARACTER", "between columns, such as ; or ::, or tab, or space for any run of spaces"),
+    "delimiter": (
+        "CHARACTER",
+        "between columns, such as ; or ::, or tab, or space for any run of spaces",
+    ),
     "encoding": ("NAME", "of the text, if not UTF-8, UTF-16 or Windows-1252"),
     "comments": (None, "whether # starts a comment, where it may be part of an id"),
     "verbatim": (None, "take ids like NULL and 2.0, and classes like NA, as they are written"),

@@ -151,7 +151,9 @@ def _summary(result: dict[str, Any]) -> str:
         trivial = result["baseline" if stage == "test" else "val_baseline"] or {}
         for name, value in (result[stage] or {}).items():
             line = f"{title} {metric_name(name, result['top'])}: {value:.4f}"
-            beside = f"  ({result['baseline_name']}: {trivial[name]:.4f})" if name in trivial else ""
+            beside = (
+                f"  ({result['baseline_name']}: {trivial[name]:.4f})" if name in trivial else ""
+            )
             lines.append(line + beside)
     saved = f"weights of epoch {result['best_epoch']}" if result["best_epoch"] else "settings"
     lines.append(f"{saved}: {result['checkpoint']}")

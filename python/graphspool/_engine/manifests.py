@@ -171,7 +171,9 @@ class Manifest:
         relations = tuple(map(relation, found["relations"]))
         owners: dict[str, OwnerEntry] = {of.name: of for of in kinds}
         owners |= {"___".join(of.name): of for of in relations}
-        steps = [Step(of["of"], of["name"], of.get("record")) for of in attributes.get("history", [])]
+        steps = [
+            Step(of["of"], of["name"], of.get("record")) for of in attributes.get("history", [])
+        ]
         return cls(
             found["id"],
             found["typed"],

@@ -44,7 +44,9 @@ class View:
         if name not in self:
             raise _NoAttribute(str(unknown(f"attribute{graph.whose(owner)}", name, self.keys())))
         if parts := graph.frames(owner).get(name):
-            return StoredFrame(name, parts, {of: graph.column(of, owner) for of in columns_of(parts)})
+            return StoredFrame(
+                name, parts, {of: graph.column(of, owner) for of in columns_of(parts)}
+            )
         if name in graph.cutters(owner):
             return graph.storage(owner)[name]
         if name == "edge_index" and not isinstance(owner, str):

@@ -15,7 +15,11 @@ from .work import Appender, row_ranges
 def is_sparse(value: Any) -> bool:
     if is_tensor(value):
         return spelling(value.layout).startswith("sparse")
-    kinds = ("scipy.sparse", "spmatrix"), ("scipy.sparse", "sparray"), ("torch_sparse", "SparseTensor")
+    kinds = (
+        ("scipy.sparse", "spmatrix"),
+        ("scipy.sparse", "sparray"),
+        ("torch_sparse", "SparseTensor"),
+    )
     return any(is_instance(value, *kind) for kind in kinds)
 
 

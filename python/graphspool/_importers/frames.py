@@ -15,7 +15,9 @@ def is_frame(value: Any) -> bool:
     return is_instance(value, "torch_frame", "TensorFrame") and bool(value.feat_dict)
 
 
-def frame_columns(key: str, frame: Any, context: Context) -> tuple[dict[str, Source], list[FramePart]]:
+def frame_columns(
+    key: str, frame: Any, context: Context
+) -> tuple[dict[str, Source], list[FramePart]]:
     columns: dict[str, Source] = {}
     parts = []
     for stype, features in frame.feat_dict.items():

@@ -49,7 +49,9 @@ def check_types(old: InnerGraph, typed: bool, types: Collection[str], has_ids: b
             "them with the description or the options that made it, or leave --like out."
         )
     if any((of.id_kind is not None) != has_ids for of in old.store.manifest.nodes):
-        cause = "was not imported from tables" if has_ids else "has ids, and the new source has none"
+        cause = (
+            "was not imported from tables" if has_ids else "has ids, and the new source has none"
+        )
         raise InputError(
             f"{old.store.path}: {cause}, so the nodes cannot be matched. Import both from the "
             "same kind of source, or leave --like out."

@@ -75,7 +75,9 @@ def _expanded(path: Path, starts: FileArray, count: int, context: Context) -> Fi
         if bounds[0] != out.rows or bounds[-1] > count or (np.diff(bounds) < 0).any():
             raise _damaged(path)
         for start, stop in row_ranges(context, int(bounds[-1] - bounds[0]), 8):
-            out.add(first - 1 + np.searchsorted(bounds, bounds[0] + np.arange(start, stop), "right"))
+            out.add(
+                first - 1 + np.searchsorted(bounds, bounds[0] + np.arange(start, stop), "right")
+            )
     return out.array
 
 

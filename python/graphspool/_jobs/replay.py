@@ -22,7 +22,8 @@ def replay(old: InnerGraph, store: Path, settings: Settings) -> list[str]:
     for owner, step in _needed_steps(old):
         graph = inner_graph(open_with(store, settings))
         if step.record is not None and all(
-            graph.has(of) and (name is None or (name in graph.columns(of) and (of, name) not in lost))
+            graph.has(of)
+            and (name is None or (name in graph.columns(of) and (of, name) not in lost))
             for of, name in [(owner, None), *_inputs(owner, step.record)]
         ):
             _repeat(graph, owner, step.name, step.record, old)
@@ -41,7 +42,9 @@ def replay(old: InnerGraph, store: Path, settings: Settings) -> list[str]:
     if lacking := [(of, name) for of, name in columns if name not in graph.columns(of)]:
         notes.append(f"{there} has {listed(lacking)}, and this store has not")
     if other := [of for of in columns if of in lost and of not in lacking]:
-        notes.append(f"{listed(other)} had been replaced in {there}, in a way that was not repeated")
+        notes.append(
+            f"{listed(other)} had been replaced in {there}, in a way that was not repeated"
+        )
     return notes
 
 

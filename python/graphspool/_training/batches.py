@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from .._loading import is_float
+from .classifier_spec import ClassifierSpec
 from .models import Block, Rows
 from .settings import Settings
-from .classifier_spec import ClassifierSpec
 
 if TYPE_CHECKING:
     from .._graph import Graph

@@ -121,7 +121,9 @@ def _train(task: Task, request: Request, saved: runs.Saved | None) -> _Outcome |
     module.network.load_state_dict(module.best["weights"])
     module.is_trained, stages, trained_at = True, task.last_stages(), time.perf_counter()
     for stage in () if task.scores_alone else stages:
-        (trainer.test if stage == "test" else trainer.validate)(module, datamodule=data, verbose=False)
+        (trainer.test if stage == "test" else trainer.validate)(
+            module, datamodule=data, verbose=False
+        )
     # Not after a failure: closing waits for exchanges that a lost rank would never finish.
     atexit.register(close_group)
     if not trainer.is_global_zero:

@@ -87,7 +87,9 @@ def labelled(graph: Graph, node_type: str, label: str, ids: np.ndarray) -> Label
 
 def _random_splits(count: int, with_labels: Selection) -> dict[str, np.ndarray]:
     starts = range(0, max(count, 1), _CHUNK_ROWS)
-    every = np.concatenate([with_labels(np.arange(at, min(at + _CHUNK_ROWS, count))) for at in starts])
+    every = np.concatenate(
+        [with_labels(np.arange(at, min(at + _CHUNK_ROWS, count))) for at in starts]
+    )
     # The legacy generator's stream is frozen, so a resumed run has the same split on any numpy.
     order, tenth = np.random.RandomState(0).permutation(len(every)), len(every) // 10
     val, test, train = (every[np.sort(of)] for of in np.split(order, [tenth, 2 * tenth]))

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch_geometric.nn import GATConv, SAGEConv
 
 from .._torch.sparse import adjacency
+from .classifier_spec import ClassifierSpec, Relation
 from .settings import ATTENTION_HEADS, RELATIONAL, Settings
-from .classifier_spec import Relation, ClassifierSpec
 
 Rows = dict[str, Tensor]
 

@@ -124,7 +124,9 @@ class Learner(LightningModule):
             self.sums["train"][:] = saved["sums"]
 
     def _step(self, stage: str, batch: Any) -> Tensor:
-        step = self.task.step(self.network, batch, stage, None if stage == "train" else self._scoring)
+        step = self.task.step(
+            self.network, batch, stage, None if stage == "train" else self._scoring
+        )
         if not math.isfinite(value := step.loss.item()):
             raise InputError(
                 f"the {stage} loss is {value} in epoch {self.current_epoch + 1}. Look for NaN or "

@@ -7,8 +7,8 @@ from torch.nn import functional
 from torch_geometric.nn import SAGEConv
 
 from .._torch.inference import AllEdges
-from .models import Block, Layer, Rows
 from .classifier_spec import Relation
+from .models import Block, Layer, Rows
 
 
 def takes_products(layer: Layer, block: Block) -> bool:

@@ -96,5 +96,3 @@ def _check_may_run_again(request: Request) -> None:
         path = request.out / name
         if path.exists() and (model := runs.load(path, "").settings.model) != "label-prop":
             raise InputError(f"{request.out}: holds a run of {model}. Change --out.")
-
-

@@ -45,7 +45,9 @@ def _node_classes(graph: Graph, request: Request, node_type: str, label: str) ->
     chosen = settings.choose(request.preset, len(splits["train"]), request.given)
     classes = max(int(nodes.classes.max()) for nodes in splits.values()) + 1
     classes = max(classes, settings.PRESET_CLASSES.get(request.preset, 0))
-    spec = classifier_spec.describe(graph, chosen.model, node_type, label, classes, request.features)
+    spec = classifier_spec.describe(
+        graph, chosen.model, node_type, label, classes, request.features
+    )
     folds = request.given.get("fold", True) and can_fold(graph, spec, chosen)
     return NodeClasses(graph, spec, replace(chosen, fold=folds), splits)
 

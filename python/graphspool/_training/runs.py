@@ -20,10 +20,10 @@ from .._base import (
     check_safe_to_load,
     explained,
 )
+from .classifier_spec import ClassifierSpec
 from .meanings import Meanings
 from .model_spec import ModelSpec
 from .settings import MODELS, Settings, kind_of
-from .classifier_spec import ClassifierSpec
 
 #: The weights with the best validation score, for `predict`.
 BEST = "best.ckpt"

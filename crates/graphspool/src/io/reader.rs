@@ -256,7 +256,12 @@ impl Lane {
         Ok(count)
     }
 
-    fn absorb(&mut self, file: &DataFile, index: usize, result: std::io::Result<usize>) -> Result<()> {
+    fn absorb(
+        &mut self,
+        file: &DataFile,
+        index: usize,
+        result: std::io::Result<usize>,
+    ) -> Result<()> {
         let pending = &mut self.pending[index];
         let before = pending.filled;
         let cause = match result {

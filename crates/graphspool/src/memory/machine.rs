@@ -23,7 +23,8 @@ impl Room {
         let arc = read_to_string(root.join("proc/spl/kstat/zfs/arcstats")).unwrap_or_default();
         let machine = Self {
             total_bytes: bytes("MemTotal:").unwrap_or(4 << 30),
-            available_bytes: bytes("MemAvailable:").map_or(u64::MAX, |of| of + spare_zfs_bytes(&arc)),
+            available_bytes: bytes("MemAvailable:")
+                .map_or(u64::MAX, |of| of + spare_zfs_bytes(&arc)),
             free_bytes: bytes("MemFree:").unwrap_or(u64::MAX),
         };
         let groups = read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();

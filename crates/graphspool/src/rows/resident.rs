@@ -130,7 +130,7 @@ impl Resident {
         let mut checked = self.checked_bytes.lock();
         let (held, asked) = (self.held_bytes(), limit());
         if let Memory::Read(bytes, source) = &self.memory {
-            return source.read_blocks(io, held..asked, |block| {
+            return source.read_checked_blocks(io, held..asked, |block| {
                 bytes.append(block);
                 self.held_bytes.fetch_add(block.len() as u64, Release);
             });
@@ -271,7 +271,7 @@ impl Resident {
 
 impl FileSource {
     /// Gives `sink` each checked block that starts in `range`, which counts from its first row.
-    fn read_blocks(&self, io: &Io, range: Range<u64>, mut sink: impl FnMut(&[u8])) -> Result<()> {
+    fn read_checked_blocks(&self, io: &Io, range: Range<u64>, mut sink: impl FnMut(&[u8])) -> Result<()> {
         let (mut at, end) = (self.offset + range.start, self.offset + range.end.min(self.bytes));
         let label = format!("loading {}", self.file.path().display());
         let task = io.monitor.task(label, end.saturating_sub(at), "B");
@@ -345,7 +345,7 @@ impl Table {
             let mapping = match &resident.memory {
                 Memory::Mapped(mapping, ..) => mapping,
                 Memory::Read(_, copy) => {
-                    copy.read_blocks(io, 0..array.bytes(), |_| {})?;
+                    copy.read_checked_blocks(io, 0..array.bytes(), |_| {})?;
                     return Ok(Some(resident));
                 }
                 Memory::Copied(_) => unreachable!("an entry is not copied whole"),

@@ -244,7 +244,8 @@ mod tests {
                     folder::touch(&indexes[random.below(60) as usize]);
                 }
             });
-            let made = crate::Error::catch(|| (0..60).try_for_each(|_| scratch.make_room(&io, 1, true)));
+            let made =
+                crate::Error::catch(|| (0..60).try_for_each(|_| scratch.make_room(&io, 1, true)));
             is_done.store(true, Relaxed);
             made
         });

@@ -76,7 +76,9 @@ impl Bench {
             .into_iter()
             .filter(|of| !of.to_string_lossy().contains("probe-"));
         let partial = folder::with_suffix(&made, ".partial");
-        stale.chain([made.clone(), partial]).for_each(|path| folder::remove(&Io::default(), &path).unwrap());
+        stale
+            .chain([made.clone(), partial])
+            .for_each(|path| folder::remove(&Io::default(), &path).unwrap());
         let disk = FaultyDisk::new(BACKENDS[seed as usize % 3], faults, seed);
         let engine = engine(disk.clone(), &scratch, seed / 3 % 2 == 1);
         match seed / 6 % 4 {

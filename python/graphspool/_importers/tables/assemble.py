@@ -16,7 +16,9 @@ def assemble(schema: Schema, context: Context, opened: list[Table]) -> GraphSpec
     """`opened` are those of the schema's tables that are open already."""
     tables: list[Table] = []
 
-    def open_table(source: TableSource, reading: Reading, refs: list[Ref | None], where: tuple[Condition, ...]) -> Table:
+    def open_table(
+        source: TableSource, reading: Reading, refs: list[Ref | None], where: tuple[Condition, ...]
+    ) -> Table:
         refs = [*refs, *(condition.column for condition in where)]
         table = next((table for table in opened if table.source == source), None)
         tables.append(table or Table(source, reading, [of for of in refs if of], context))

@@ -245,7 +245,9 @@ class Features:
         named = {table.column(ref) for ref in fields.features if not re.search("[*?]", str(ref))}
         # A pattern leaves out the columns that have another meaning.
         spare = set(taken + categories) - named
-        self.numbers = [table.values(at) for at in table.columns(fields.features) if at not in spare]
+        self.numbers = [
+            table.values(at) for at in table.columns(fields.features) if at not in spare
+        ]
         verbatim = bool(table.reading.verbatim)
         self.categories = [
             Categories(table, at, MAX_CATEGORIES, fields.separator, None, verbatim)

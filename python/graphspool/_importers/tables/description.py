@@ -110,7 +110,9 @@ class _Sources:
             name = f"the {type(given[0]).__name__} of {section.where.partition(', ')[2]}"
             return self.frames.setdefault(id(given[0]), Frame(given[0], name))
         if not (given and all(isinstance(path, str) for path in given)):
-            remedy = "Give a path, a list of paths or, in Python, a table of pandas, polars or Arrow"
+            remedy = (
+                "Give a path, a list of paths or, in Python, a table of pandas, polars or Arrow"
+            )
             raise wrong_form(f"{section.where}: `file`", section.values["file"], remedy)
         paths = tuple(_path(self.root, path) for path in given)
         return Files(paths) if len(paths) > 1 else paths[0]
@@ -212,7 +214,9 @@ def _where(section: _Section) -> tuple[Condition, ...]:
     return tuple(sorted(conditions, key=repr))
 
 
-def _edges(file: TableSource, group: list[_Section], root: _Sources, base: Reading, typed: bool) -> EdgeTable:
+def _edges(
+    file: TableSource, group: list[_Section], root: _Sources, base: Reading, typed: bool
+) -> EdgeTable:
     """Relations from one file share its rows, and so its options."""
     shared = ["unknown", *dataclasses.asdict(base)]
     common = _Section({}, group[0].where)
@@ -255,9 +259,13 @@ def _fields(section: _Section, root: _Sources, of_nodes: bool) -> Fields:
         time = PathDate(inner.get("file_name", (str,), _REQUIRED))
         inner.close()
         if "%" not in time:
-            raise InputError(f'{inner.where}: `file_name` is a format, such as "%Y-%m-%d". Give one.')
+            raise InputError(
+                f'{inner.where}: `file_name` is a format, such as "%Y-%m-%d". Give one.'
+            )
     fields = Fields(
-        features=[section.check("features", of, (str, int)) for of in features if not _is_array(of)],
+        features=[
+            section.check("features", of, (str, int)) for of in features if not _is_array(of)
+        ],
         arrays=[root.array(of, section.where) for of in features if _is_array(of)],
         categories=section.refs("categories"),
         separator=section.get("separator", (str,)) or None,

@@ -55,9 +55,15 @@ class EdgeRows:
             taken.append(table.column(plan.named_by))
             names = Categories(table, taken[-1], MAX_CATEGORIES, verbatim=True)
             # They all have the same columns.
-            name = next((of for of in like.row_owners if of[::2] == (src, dst)), name) if like else name
+            name = (
+                next((of for of in like.row_owners if of[::2] == (src, dst)), name)
+                if like
+                else name
+            )
         gatherer = Gatherer(table, fields, taken, True, old_columns(like, name))
-        return _Relation(plan, [self.ends[columns[0], src], self.ends[columns[1], dst]], gatherer, names)
+        return _Relation(
+            plan, [self.ends[columns[0], src], self.ends[columns[1], dst]], gatherer, names
+        )
 
     def read(self) -> None:
         for batch in self.table.rows([at for of in self.relations for at in of.gatherer.columns]):
@@ -129,7 +135,10 @@ class EdgeRows:
             names = [(plan.name[0], name, plan.name[2]) for name in relation.names.names()]
             parts = self._parts(relation.names, keep)
             select = partial(partition, self.context, parts=parts, count=len(names))
-            indexes = [of.T for of in partition(self.context, self._pairs(relation.ends), parts, len(names))]
+            indexes = [
+                of.T
+                for of in partition(self.context, self._pairs(relation.ends), parts, len(names))
+            ]
         else:
             select = lambda array: [self._joined([array], keep) if keep else array]  # noqa: E731
             both = self._joined([end.numbers() for end in relation.ends], keep)

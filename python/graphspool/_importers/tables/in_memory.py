@@ -51,7 +51,10 @@ class FrameFile:
             return
         for start in range(0, len(self._rows), rows):
             arrays = (self._slice(at, start, start + rows) for at in columns)
-            yield [plain(of.combine_chunks() if isinstance(of, pa.ChunkedArray) else of) for of in arrays]
+            yield [
+                plain(of.combine_chunks() if isinstance(of, pa.ChunkedArray) else of)
+                for of in arrays
+            ]
 
     def _slice(self, column: int, start: int, stop: int) -> Any:
         if is_instance(self._rows, "polars", "DataFrame"):

@@ -36,7 +36,9 @@ def lone_schema(table: Table, roles: Roles) -> Schema:
     others = [roles.time, roles.relation_column]
     ends = table.ends(roles.src, roles.dst, others)
     if ends[0] == ends[1]:
-        raise InputError(f"{table.source}: --src and --dst are one column. Name two columns of ids.")
+        raise InputError(
+            f"{table.source}: --src and --dst are one column. Name two columns of ids."
+        )
     table.note(f"edges run from {table.names[ends[0]]!r} to {table.names[ends[1]]!r}")
     taken = [*ends, *(table.column(ref) for ref in others if ref is not None)]
     columns = roles.columns

@@ -19,11 +19,15 @@ def lookalikes(context: Context, offsets: Source, text: Source) -> list[tuple[st
     def ids(only_marked: bool) -> Iterator[pa.Array]:
         for bounds, data in id_pieces(context, offsets, text):
             if not only_marked or any(byte in data for byte in _LAST_BYTES):
-                yield pa.StringArray.from_buffers(len(bounds) - 1, *map(pa.py_buffer, (bounds, data)))
+                yield pa.StringArray.from_buffers(
+                    len(bounds) - 1, *map(pa.py_buffer, (bounds, data))
+                )
 
     marked = pa.array([], pa.string())
     for piece in ids(only_marked=True):
-        marked = pa.concat_arrays([marked, piece.filter(pc.match_substring_regex(piece, _NO_BREAK))])
+        marked = pa.concat_arrays(
+            [marked, piece.filter(pc.match_substring_regex(piece, _NO_BREAK))]
+        )
         if marked.nbytes > piece_bytes(context):
             break
     if not len(marked):

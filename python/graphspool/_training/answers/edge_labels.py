@@ -4,28 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..._base import InputError, RelationName, progress, storage_error
-from ..._graph import Graph, inner_graph
+from ..._base import progress, storage_error
+from ..._graph import inner_graph
 from ...pyg import LinkNeighborLoader
 from ..asked import Asked
 from ..batches import store
-from ..model_spec import ModelSpec, named
-from ..outputs import Written
 from ..scores import metrics
-from ..tasks.edge_splits import hidden_for
-from ..tasks.held_out_pairs import HeldOutPairs
 from ..tasks.label_forms import Classes
 from ..tasks.labelled import EdgeLabels, Predictor
-from ..tasks.modelled import Modelled
-from ..tasks.pairs import Ends, Matcher, Pairs, products
-from ..tasks.recommend import Recommendations
-from . import edge_table
 from .edge_table import Rows, Seeds
 from .pair_file import PairFile
 
@@ -78,10 +70,14 @@ def predict(
 class _Answers:
     """One relation's, by their places among the seeds."""
 
-    def __init__(self, folder: Any, number: int, seeds: Seeds, task: EdgeLabels, asked: Asked) -> None:
+    def __init__(
+        self, folder: Any, number: int, seeds: Seeds, task: EdgeLabels, asked: Asked
+    ) -> None:
         self._folder, self._seeds, self._task = folder, seeds, task
         self._form, self._are_scores = task.forms[seeds.relation], asked.output == "scores"
-        sample = self._written(np.zeros((1, self._form.outputs), asked.dtype if self._are_scores else float))
+        sample = self._written(
+            np.zeros((1, self._form.outputs), asked.dtype if self._are_scores else float)
+        )
         path, shape = folder.path / f"{number}.bin", (max(len(seeds), 1), *sample.shape[1:])
         try:
             with path.open("wb") as file:  # a full disk would otherwise be a signal, later

@@ -31,7 +31,11 @@ class Seeds:
         inner = inner_graph(self.graph)
         if self.pairs is not None:
             return self.pairs.shape[1]
-        return inner.split_size(self.split, self.relation) if self.split else inner.count(self.relation)
+        return (
+            inner.split_size(self.split, self.relation)
+            if self.split
+            else inner.count(self.relation)
+        )
 
     def groups(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Places among them, and their ends. There is at least one group."""
@@ -89,7 +93,9 @@ def write(
                 columns |= {"dst": ids(rows.destinations, rows.relation, 2), **answers}
                 if len(relations) > 1:
                     names = [of[1] for of in relations]
-                    name = rows.relation[1] if len(set(names)) == len(names) else named(rows.relation)
+                    name = (
+                        rows.relation[1] if len(set(names)) == len(names) else named(rows.relation)
+                    )
                     columns["relation"] = pa.repeat(name, len(rows.sources))
                 table = pa.table(columns)
                 writer = writer or pq.ParquetWriter(file, table.schema)

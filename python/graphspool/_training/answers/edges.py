@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..._base import InputError, RelationName, progress, storage_error, warn
+from ..._base import InputError, RelationName, warn
 from ..._graph import Graph, inner_graph
-from ...pyg import LinkNeighborLoader
 from ..asked import Asked
-from ..batches import store
 from ..model_spec import ModelSpec, named
 from ..outputs import Written
-from ..scores import metrics
 from ..tasks.edge_splits import hidden_for
 from ..tasks.held_out_pairs import HeldOutPairs
-from ..tasks.label_forms import Classes
-from ..tasks.labelled import EdgeLabels, Predictor
+from ..tasks.labelled import EdgeLabels
 from ..tasks.modelled import Modelled
 from ..tasks.pairs import Ends, Matcher, Pairs, products
 from ..tasks.recommend import Recommendations
@@ -79,7 +75,9 @@ def predict(task: Modelled, network: Any, asked: Asked) -> Written:
 
 
 def _held_out_pairs(task: Modelled, split: str | None) -> np.ndarray | None:
-    held_out = HeldOutPairs.of(task.graph, split) if split and task.spec.splitting.by == "pairs" else None
+    held_out = (
+        HeldOutPairs.of(task.graph, split) if split and task.spec.splitting.by == "pairs" else None
+    )
     if held_out is None:
         return None
     parts = [np.stack([sources, ends[:, 0]]) for sources, ends in held_out.links()]
@@ -94,7 +92,9 @@ def _chances(network: Matcher, cosines: np.ndarray, relation: RelationName) -> n
 
 def _scores(network: Matcher, ends: Ends, seeds: Seeds) -> Iterator[Rows]:
     for _, (sources, destinations) in seeds.groups():
-        parts = zip(*(np.array_split(of, 8) for of in (sources, destinations[:, None])), strict=True)
+        parts = zip(
+            *(np.array_split(of, 8) for of in (sources, destinations[:, None])), strict=True
+        )
         cosines = np.concatenate([products(ends, *part)[:, 0] for part in parts])
         scores = _chances(network, cosines, seeds.relation)
         yield Rows(seeds.relation, sources, destinations, {"score": scores})
@@ -105,7 +105,9 @@ def _recommendations(
 ) -> Iterator[Rows]:
     (relation,), top = task.spec.target_relations, task.ranks(asked.top)
     for block in task.blocks(asked.split, top):
-        found, cosines = block.best(ends, np.arange(block.stop - block.start), top, network.bias.device)
+        found, cosines = block.best(
+            ends, np.arange(block.stop - block.start), top, network.bias.device
+        )
         rows, ranks = np.nonzero(found >= 0)
         answers = {"rank": ranks + 1, "score": _chances(network, cosines[rows, ranks], relation)}
         yield Rows(relation, block.start + rows, found[rows, ranks], answers)

@@ -20,12 +20,12 @@ from ...pyg import NeighborLoader
 from .. import outputs
 from ..asked import Asked
 from ..batches import inputs, join, loader_arguments
+from ..classifier_spec import ClassifierSpec, check_fits, find_labels
 from ..labels import labelled, read_splits
 from ..models import Block, Network, Rows
 from ..products import as_products, takes_products
 from ..runs import Saved
 from ..settings import SAMPLED, SPREADING, UnsampledSettings
-from ..classifier_spec import ClassifierSpec, check_fits, find_labels
 from ..unsampled.answers import Trained
 from ..unsampled.networks import AnyNetwork, network_for
 
@@ -76,7 +76,9 @@ def predict(graph: Graph, saved: Saved, request: Asked) -> outputs.Written:
             lambda start, stop: outputs.original_ids(graph, kind, ids[start:stop]),
         )
     accuracy = _accuracy(graph, task, ids, np.concatenate(classes)) if classes else None
-    return outputs.Written(len(ids), f"{output} of {len(ids):,} nodes", {} if accuracy is None else {"acc": accuracy})
+    return outputs.Written(
+        len(ids), f"{output} of {len(ids):,} nodes", {} if accuracy is None else {"acc": accuracy}
+    )
 
 
 def _spec_of(saved: Saved) -> ClassifierSpec:
@@ -220,6 +222,8 @@ class _Step:
         return self.layer(x, block)
 
 
-def _accuracy(graph: Graph, task: ClassifierSpec, ids: np.ndarray, classes: np.ndarray) -> float | None:
+def _accuracy(
+    graph: Graph, task: ClassifierSpec, ids: np.ndarray, classes: np.ndarray
+) -> float | None:
     known = labelled(graph, task.node_type, task.label, ids)
     return float(np.mean(classes[np.isin(ids, known.ids)] == known.classes)) if known else None

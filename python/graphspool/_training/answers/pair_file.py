@@ -23,7 +23,9 @@ class PairFile:
         self._folder = engine.temporary_folder()
         store = self._folder.path / "pairs.gs"
         try:
-            import_graph(path, store, bipartite=True, memory=max(engine.memory_bytes // 2, 64 << 20))
+            import_graph(
+                path, store, bipartite=True, memory=max(engine.memory_bytes // 2, 64 << 20)
+            )
         except Error as error:
             raise InputError(
                 f"{error} (--pairs takes none of the options of an import. It reads a table with "
@@ -49,7 +51,9 @@ class PairFile:
             places = column.names if len(column.names or ()) == rows.shape[1] > 0 else [name]
             for at, place in enumerate(places or ()):
                 if _plain(place) in there and not (column.derivation or {}).get("shift"):
-                    values = to_numbers(self._table.column(there[_plain(place)], own)[:]).reshape(count, -1)
+                    values = to_numbers(self._table.column(there[_plain(place)], own)[:]).reshape(
+                        count, -1
+                    )
                     if values.shape[1] * len(places or ()) == rows.shape[1]:
                         rows[:, at : at + values.shape[1]] = values
                         continue

@@ -31,7 +31,10 @@ def curves(history: list[dict[str, float]], metric: str, name: str, best: int) -
     keys = {"loss": "loss"} | ({metric: name} if f"val_{metric}" in history[-1] else {})
     with _panels(len(keys), out) as panels:
         for axes, (key, title) in zip(panels, keys.items(), strict=True):
-            for stage, label, colour in (("train", "training", _OTHER), ("val", "validation", _MODEL)):
+            for stage, label, colour in (
+                ("train", "training", _OTHER),
+                ("val", "validation", _MODEL),
+            ):
                 if own := [of for of in history if f"{stage}_{key}" in of]:
                     points = ([of[column] for of in own] for column in ("epoch", f"{stage}_{key}"))
                     axes.plot(*points, "o-" if len(own) <= 50 else "-", color=colour, label=label)
@@ -92,7 +95,9 @@ def _panels(count: int, out: io.StringIO) -> Iterator[Any]:
         figure = Figure(figsize=(4.6 * count, 3))
         edges = {"left": 0.12 / count, "right": 0.99, "bottom": 0.2, "top": 0.9, "wspace": 0.2}
         yield figure.subplots(1, count, squeeze=False, gridspec_kw=edges)[0]
-        figure.savefig(out, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        figure.savefig(
+            out, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        )
 
 
 def _inline(out: io.StringIO) -> Markup:

@@ -43,7 +43,9 @@ def write(run: Run) -> None:
         f"{task.baseline_name}, on test": result["baseline"],
         f"{task.baseline_name}, on validation": result["val_baseline"],
     }
-    curves = run.history and charts.curves(run.history, task.main_metric, main, result["best_epoch"])
+    curves = run.history and charts.curves(
+        run.history, task.main_metric, main, result["best_epoch"]
+    )
     page = template.render(
         title=f"{task.settings.model} on {run.store.resolve().name}",
         introduction=task.introduction(f"{result['parameters']:,} parameters"),
@@ -103,5 +105,7 @@ def _confusion(scores: Scores, names: list[str]) -> dict[str, Any] | None:
     if isinstance(scores, ClassScores):
         shown = [*(names[at] for at in scores.shown), "(all others)"][: len(counts)]
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
-    cells = (list(zip(*row, strict=True)) for row in zip(counts.tolist(), shares.tolist(), strict=True))
+    cells = (
+        list(zip(*row, strict=True)) for row in zip(counts.tolist(), shares.tolist(), strict=True)
+    )
     return {"names": shown, "rows": list(zip(shown, cells, strict=True))}

@@ -96,7 +96,9 @@ def _only(candidates: list[RelationName], what: str) -> list[RelationName]:
 def _of_pairs(graph: Graph, request: Request, task: str) -> Choice:
     if request.label:
         raise InputError(f"--task {task} learns from the edges themselves. Leave --label out.")
-    relations = relations_named(graph, request.relations) or _only(_forward(graph), "could be meant")
+    relations = relations_named(graph, request.relations) or _only(
+        _forward(graph), "could be meant"
+    )
     if task == "recommend" and len(relations) > 1:
         raise InputError("--task recommend takes one --relation.")
     return Choice(task, None, [*relations])

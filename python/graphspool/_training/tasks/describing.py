@@ -144,7 +144,9 @@ def _features(
                 )
             if any(name in graph.columns(of) and knows_held_out(of, name) for of in owners):
                 warn(f"{name!r} was derived over held-out edges, so the scores will be too good.")
-        return {of: tuple(n for n in dict.fromkeys(given) if n in graph.columns(of)) for of in owners}
+        return {
+            of: tuple(n for n in dict.fromkeys(given) if n in graph.columns(of)) for of in owners
+        }
 
     shared = {r for of in choice.owners if not isinstance(of, str) for r in sharing_rows(inner, of)}
     chosen = {}
@@ -155,7 +157,9 @@ def _features(
         if not names and owner in shared:
             names = [name for name in free if _is_plain_attribute(graph, owner, name)]
         if names and knows_held_out(owner, names[0]):
-            say(f"{names.pop(0)!r} of {named(owner)} is left out: it was derived over held-out edges.")
+            say(
+                f"{names.pop(0)!r} of {named(owner)} is left out: it was derived over held-out edges."
+            )
         chosen[owner] = tuple(names)
     return chosen
 

@@ -53,7 +53,9 @@ class Encoder(nn.Module):
     def forward(self, subgraph: Subgraph) -> Rows:
         x = {kind: self._inputs(kind, subgraph) for kind in subgraph.ids}
         alone = Hop({}, {kind: len(rows) for kind, rows in x.items()})
-        for layer, hop in zip(self.layers, subgraph.hops or [alone] * len(self.layers), strict=True):
+        for layer, hop in zip(
+            self.layers, subgraph.hops or [alone] * len(self.layers), strict=True
+        ):
             is_last = layer is self.layers[-1]
             attributes = {of: self._attributes(of, own, is_last) for of, own in hop.edges.items()}
             x = layer(x, hop, attributes)

@@ -34,7 +34,9 @@ class Predictor(nn.Module):
         self.encoder, self.targets, hidden = encoder, list(forms), settings.hidden
         self.heads = nn.ModuleList(
             nn.Sequential(
-                nn.Linear(hidden if isinstance(of, str) else 3 * hidden + encoder.spec.widths[of], hidden),
+                nn.Linear(
+                    hidden if isinstance(of, str) else 3 * hidden + encoder.spec.widths[of], hidden
+                ),
                 nn.ReLU(),
                 nn.Dropout(settings.dropout),
                 nn.Linear(hidden, form.outputs),
@@ -148,7 +150,9 @@ class NodeLabels(_Labelled):
     def trained_ids(self) -> dict[Owner, np.ndarray]:
         return {self.node_type: self.splits["train"]}
 
-    def arguments(self, ids: np.ndarray, training: bool, hidden: list[str] | None) -> dict[str, Any]:
+    def arguments(
+        self, ids: np.ndarray, training: bool, hidden: list[str] | None
+    ) -> dict[str, Any]:
         hidden = hidden_for(self.graph, "train") if hidden is None else hidden
         size = self.settings.batch_size if training else self.settings.eval_batch(len(ids))
         seeds = {"input_nodes": (self.node_type, ids), "batch_size": size}
@@ -200,7 +204,10 @@ class EdgeLabels(_Labelled):
         for relation in self.spec.target_relations:
             seeds = self.sampler.seed_edges(batch, relation)
             assert seeds.labels is not None
-            out, truth = network.of_edges(x, relation, seeds), self.forms[relation].truth(seeds.labels)
+            out, truth = (
+                network.of_edges(x, relation, seeds),
+                self.forms[relation].truth(seeds.labels),
+            )
             yield relation, out, truth, subgraph.ids[relation[0]][seeds.sources]
 
     @cached_property

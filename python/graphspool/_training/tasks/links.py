@@ -130,7 +130,11 @@ class Links(Pairs):
 
     def _count(self, relation: RelationName, stage: str) -> int:
         pairs = self._held_out(stage)
-        return len(pairs) if pairs else inner_graph(self.graph).split_size(self.split_names[stage], relation)
+        return (
+            len(pairs)
+            if pairs
+            else inner_graph(self.graph).split_size(self.split_names[stage], relation)
+        )
 
 
 def _above_and_tied(found: np.ndarray, shared: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

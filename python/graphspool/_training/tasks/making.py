@@ -33,7 +33,9 @@ def for_new_run(graph: Graph, request: Request, choice: Choice) -> Modelled:
     model = _model(graph, request, choice, relations)
     splitting = Splitting()
     if relations:
-        splitting = choose_splitting(graph, choice.task, relations, request.split_by, request.aligned)
+        splitting = choose_splitting(
+            graph, choice.task, relations, request.split_by, request.aligned
+        )
         graph = with_splits(graph, choice.task, relations, splitting)
     targets = [_target(graph, choice, owner) for owner in choice.owners]
     spec = describe(graph, choice, targets, splitting, model, request.features, request.top)
@@ -43,7 +45,9 @@ def for_new_run(graph: Graph, request: Request, choice: Choice) -> Modelled:
         spec = replace(spec, targets=(*(fitted(f, _truths(graph, spec, f, nodes)) for f in forms),))
     seeds = sizes["train"] // (len(targets) if splitting.aligned else 1)
     given = request.given | {"model": model}
-    settings = default_settings(spec.task, not relations, bool(splitting.time), max(seeds, 1), given)
+    settings = default_settings(
+        spec.task, not relations, bool(splitting.time), max(seeds, 1), given
+    )
     return _task(graph, spec, settings, nodes, sizes)
 
 
@@ -128,7 +132,9 @@ def _edge_counts(graph: Graph, spec: ModelSpec) -> dict[str, int]:
             sizes[stage] = total = sum(inner.split_size(name, relation) for relation in relations)
             if spec.label:
                 forms = (form_of(spec.task, target) for target in spec.targets)
-                sizes[stage] = sum(len(t) for f in forms for t in _edge_truths(graph, spec, f, name))
+                sizes[stage] = sum(
+                    len(t) for f in forms for t in _edge_truths(graph, spec, f, name)
+                )
             if skipped := total - sizes[stage]:
                 say(f"{skipped:,} of {total:,} {name} edges have no label: left out.")
     if not sizes.get("train"):
@@ -145,7 +151,9 @@ def _truths(
     """Of the training part."""
     if not nodes:
         return _edge_truths(graph, spec, form, "train")
-    return iter([known_rows(form, graph.column(str(spec.label), form.target.of), nodes["train"])[1]])
+    return iter(
+        [known_rows(form, graph.column(str(spec.label), form.target.of), nodes["train"])[1]]
+    )
 
 
 def _edge_truths(graph: Graph, spec: ModelSpec, form: Form, split: str) -> Iterator[Tensor]:

@@ -95,10 +95,14 @@ class Modelled(Task):
         if spec.learnt_rows:
             lines.append(f"Each node learns a row of its own, in: {', '.join(spec.learnt_rows)}.")
         if bare := [k for k in spec.node_types if not spec.widths[k] and k not in spec.learnt_rows]:
-            lines.append(f"Known only by their edges, being many and featureless: {', '.join(bare)}.")
+            lines.append(
+                f"Known only by their edges, being many and featureless: {', '.join(bare)}."
+            )
         followed = (of for of in self._row_owners() if of in spec.relations)
         if spec.splitting.time and (
-            timeless := [named(of) for of in followed if spec.splitting.time not in graph.columns(of)]
+            timeless := [
+                named(of) for of in followed if spec.splitting.time not in graph.columns(of)
+            ]
         ):
             lines.append(f"With no times, all the edges are seen of: {', '.join(timeless)}.")
         return lines
@@ -110,7 +114,11 @@ class Modelled(Task):
         """Of each relation with times, some edges from before validation."""
         splitting, found = self.spec.splitting, {}
         for relation in self.spec.relations:
-            if splitting.time and splitting.starts and splitting.time in self.graph.columns(relation):
+            if (
+                splitting.time
+                and splitting.starts
+                and splitting.time in self.graph.columns(relation)
+            ):
                 ids = spread_over(self.graph.num_edges(relation))
                 times = self.graph.column(splitting.time, relation)[ids].reshape(-1)
                 found[relation] = ids[times < splitting.starts[0]]

@@ -204,5 +204,7 @@ def _triplets(batch: Any, relation: RelationName) -> tuple[Tensor, Tensor, Tenso
 
 def products(ends: Ends, sources: np.ndarray, destinations: np.ndarray) -> np.ndarray:
     """Of each source's row with those of its row of destinations."""
-    left, right = (np.array(rows[ids]) for rows, ids in ((ends[0], sources), (ends[1], destinations)))
+    left, right = (
+        np.array(rows[ids]) for rows, ids in ((ends[0], sources), (ends[1], destinations))
+    )
     return np.einsum("ij,ikj->ik", left, right)

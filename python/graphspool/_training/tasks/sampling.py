@@ -85,7 +85,9 @@ class Sampler:
             arguments |= {"time_attr": self.spec.splitting.time, "strict_time": True}
         return arguments
 
-    def link_arguments(self, split: str | None, training: bool, hidden: list[str]) -> dict[str, Any]:
+    def link_arguments(
+        self, split: str | None, training: bool, hidden: list[str]
+    ) -> dict[str, Any]:
         """For a loader whose seeds are a split of the target relations, or all their edges."""
         spec = self.spec
         arguments = self.arguments(training, hidden, by_time=True)
@@ -150,7 +152,9 @@ class Sampler:
                 elif spec.task != "regress" or not are_floats or has_gaps(labels):
                     return False
         inner = inner_graph(graph)
-        read = {(inner.space(of), name): of for of, names in spec.features.items() for name in names}
+        read = {
+            (inner.space(of), name): of for of, names in spec.features.items() for name in names
+        }
         return not any(has_gaps(graph.column(name, of)) for (_, name), of in read.items())
 
 

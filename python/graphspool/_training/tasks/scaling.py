@@ -46,7 +46,9 @@ class Scaler(nn.Module):
         for column in columns:
             width = math.prod(column.shape[1:])
             dtype = torch.float64 if column.dtype in _WIDE else torch.float32
-            shift, factor = (of[start : start + width].to(dtype) for of in (self.shift, self.factor))
+            shift, factor = (
+                of[start : start + width].to(dtype) for of in (self.shift, self.factor)
+            )
             rows = (column.reshape(count, width).to(dtype) - shift).mul_(factor)
             parts.append(rows.float().nan_to_num_(0, 0, 0))
             start += width

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from ..._jobs import Matrix, NodeSet
+from ..classifier_spec import ClassifierSpec
 from ..labels import Labelled
 from ..settings import UnsampledSettings
-from ..classifier_spec import ClassifierSpec
 from . import kept
 from .hops import Reader
 from .networks import AnyNetwork

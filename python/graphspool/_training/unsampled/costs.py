@@ -19,9 +19,9 @@ from ... import _core
 from ..._engine import ArrayEntry
 from ..._graph import inner_graph
 from ..._jobs import Matrix, NodeSet, Propagator
+from ..classifier_spec import ClassifierSpec
 from ..labels import Labelled
 from ..settings import UnsampledSettings
-from ..classifier_spec import ClassifierSpec
 from . import kept
 from .answers import Trained
 from .hops import stored_dtype
@@ -99,7 +99,9 @@ def of_spreading(
     return cost
 
 
-def _of_hops(graph: Graph, task: ClassifierSpec, rows: list[NodeSet | None], row: tuple[int, int]) -> Cost:
+def _of_hops(
+    graph: Graph, task: ClassifierSpec, rows: list[NodeSet | None], row: tuple[int, int]
+) -> Cost:
     """`rows` are those at the start, where None is the store's column, and after each hop.
 
     `row` is the number of places in one, and the bytes of each.

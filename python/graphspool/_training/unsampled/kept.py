@@ -16,9 +16,9 @@ from ..._base import DamagedError, MissingError
 from ..._graph import Graph, InnerGraph, Store, inner_column, inner_graph
 from ..._importers import write_nodes
 from ..._jobs import Matrix, NodeSet
+from ..classifier_spec import ClassifierSpec
 from ..labels import Labelled
 from ..settings import UnsampledSettings
-from ..classifier_spec import ClassifierSpec
 from .hops import Reader, each_hop, narrowed, reader_of, stored_dtype
 from .spreader import hidden_edges
 

@@ -5,9 +5,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from ..classifier_spec import ClassifierSpec
 from ..models import BatchNorm, Block, Network, Rows
 from ..settings import Settings, UnsampledSettings
-from ..classifier_spec import ClassifierSpec
 
 
 class Perceptron(nn.Module):

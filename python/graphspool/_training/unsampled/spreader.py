@@ -11,7 +11,7 @@ import numpy as np
 from ..._engine import chunks
 from ..._graph import Graph, Hiding, held_out_of_job, held_out_splits, inner_graph
 from ..._jobs import Matrix, NodeSet, Propagator
-from ..classifier_spec import Relation, ClassifierSpec
+from ..classifier_spec import ClassifierSpec, Relation
 
 
 def hidden_edges(

@@ -11,9 +11,9 @@ import numpy as np
 from ..._base import InputError, progress
 from ..._graph import inner_graph
 from ..._jobs import Matrix, NodeSet, new_matrix
+from ..classifier_spec import ClassifierSpec
 from ..labels import Labelled
 from ..settings import UnsampledSettings
-from ..classifier_spec import ClassifierSpec
 from .spreader import Spreader, id_chunks
 
 if TYPE_CHECKING:

@@ -30,7 +30,9 @@ class AdjacencyFile:
     def read(self, columns: list[int], block_bytes: int) -> Iterator[tuple[Any, Any, int]]:
         done, skip = 0, bool(self.reading.header)
         # An id of two bytes becomes a pair of cells.
-        for block, position in blocks(self.path, self.reading.encoding, block_bytes // 4, self.notes):
+        for block, position in blocks(
+            self.path, self.reading.encoding, block_bytes // 4, self.notes
+        ):
             lines = pc.ascii_trim_whitespace(pa.array(block[:-1].split(b"\n"), pa.string()))
             is_row = pc.not_equal(lines, "")
             if self.reading.comments is not False:
