@@ -38,7 +38,14 @@ def store_of(source: str, data: Path, work: Path) -> Path:
     store = work / f"{source.split('/')[0]}.gs"
     if not store.exists():
         if source == "trade":
-            python(work, Path(__file__).resolve().with_name("make_graph.py"), "trade", "trade")
+            python(
+                work,
+                Path(__file__).resolve().with_name("make_graph.py"),
+                "trade",
+                "trade",
+                "--scale",
+                0.1,
+            )
         folder = work if source == "trade" else data
         python(work, "-m", "graphspool", "import", folder / source, store, "--undirected")
     return store

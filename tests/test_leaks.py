@@ -24,19 +24,33 @@ BOTH = ["--relation", "buys", "--relation", "ships"]
 CASES = {
     "its own label, and its reverse's": (OWN, []),
     "the same by time": (OWN | TIMES, []),
-    "in a stored split": (OWN | {f"{BUYS}/train_idx": np.arange(500), f"{BUYS}/test_idx": np.arange(500, COUNT)}, []),
+    "in a stored split": (
+        OWN | {f"{BUYS}/train_idx": np.arange(500), f"{BUYS}/test_idx": np.arange(500, COUNT)},
+        [],
+    ),
     "a reverse of the user's, in another order": (
-        OWN | {"item___sold___user/edge_index": ENDS[::-1, ::-1], "item___sold___user/edge_attr": SECRET[::-1, None]},
+        OWN
+        | {
+            "item___sold___user/edge_index": ENDS[::-1, ::-1],
+            "item___sold___user/edge_attr": SECRET[::-1, None],
+        },
         ["--relation", "buys"],
     ),
     "a reverse with no times": (
-        OWN | TIMES | {"item___sold___user/edge_index": ENDS[::-1], "item___sold___user/edge_attr": SECRET[:, None]},
+        OWN
+        | TIMES
+        | {
+            "item___sold___user/edge_index": ENDS[::-1],
+            "item___sold___user/edge_attr": SECRET[:, None],
+        },
         ["--relation", "buys"],
     ),
     "both directions within one type": (
         {
             "user/x": np.ones((2 * COUNT, 1), np.float32),
-            "user___knows___user/edge_index": np.hstack([(pairs := ENDS + [[0], [COUNT]]), pairs[::-1]]),
+            "user___knows___user/edge_index": np.hstack(
+                [(pairs := np.add(ENDS, [[0], [COUNT]])), pairs[::-1]]
+            ),
             "user___knows___user/edge_label": np.tile(SECRET, 2),
         },
         [],
@@ -45,9 +59,12 @@ CASES = {
         DELIVERED | {f"{SHIPS}/edge_label": SECRET, f"{SHIPS}/edge_attr": None},
         [*BOTH, "--aligned"],
     ),
-    "the same, unannounced": (DELIVERED | {f"{SHIPS}/edge_label": SECRET, f"{SHIPS}/edge_attr": None}, BOTH),
+    "the same, unannounced": (
+        DELIVERED | {f"{SHIPS}/edge_label": SECRET, f"{SHIPS}/edge_attr": None},
+        BOTH,
+    ),
     "an aligned row that is no target": (DELIVERED, []),
-}  # fmt: skip
+}
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 

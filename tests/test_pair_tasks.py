@@ -144,7 +144,7 @@ def test_with_no_split_every_new_destination_is_ranked_by_pygs_lightgcn(liked, r
     model.embedding.weight.data = torch.cat(
         [weights[f"encoder.rows.{kinds.index(of)}.weight"] for of in ("user", "item")]
     )
-    edges = torch.tensor(ENDS + [[0], [USERS]])
+    edges = torch.tensor(np.add(ENDS, [[0], [USERS]]))
     rows = model.get_embedding(torch.cat([edges, edges.flip(0)], 1)).detach()
     cosines = torch.cosine_similarity(rows[table["src"]], rows[table["dst"] + USERS])
     assert np.corrcoef(cosines, torch.logit(torch.tensor(table["score"])))[0, 1] > 1 - 1e-8

@@ -29,7 +29,7 @@ def add_parser(subparsers: Any) -> None:
         "train",
         help="train a model for labels of nodes or edges, links or recommendations",
         description="Train on the split 'train', keep the weights that do best on 'val', and "
-        "score them on 'test'. The defaults follow from the task and the size of its training part.",
+        "score them on 'test'. The defaults follow from the task and the size of its data.",
     )
     parser.add_argument("store", type=Path, metavar="STORE")
     add = parser.add_argument_group("task").add_argument
@@ -38,7 +38,7 @@ def add_parser(subparsers: Any) -> None:
         "--relation",
         action="append",
         metavar="RELATION",
-        help="whose edges are predicted; may be repeated (default: the only one that is no reverse)",
+        help="whose edges are predicted; may be repeated (default: the only one but reverses)",
     )
     add("--aligned", action="store_true", help="row i of each --relation describes one event")
     add("--split-by", choices=SPLIT_RULES, help="default: the store's split, or time, or random")

@@ -131,7 +131,7 @@ class Progress(Callback):
 
     on_test_batch_end = on_validation_batch_end
 
-    def on_test_end(self, trainer: Trainer, module: Any) -> None:
+    def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
         self._close()
 
     on_validation_end = on_test_end

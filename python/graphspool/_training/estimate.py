@@ -80,8 +80,8 @@ class _Stopwatch(Callback):
         self.forecast = loader.explain().forecast
         self.start_s = self._lap(module)
 
-    def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
-        self._lap(module)
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._lap(pl_module)
 
     on_validation_start = on_train_epoch_start
 
@@ -106,7 +106,7 @@ class _Stopwatch(Callback):
         if batch_idx == 0:
             self.validation.append(Timings(self._lap(module)))
 
-    def on_validation_batch_end(self, trainer: Trainer, module: Any, *args: Any) -> None:  # type: ignore[override]
+    def on_validation_batch_end(self, trainer: Trainer, module: Any, *args: Any) -> None:
         self.validation[-1].steps_s.append(self._lap(module))
 
 

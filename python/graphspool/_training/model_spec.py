@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._base import Owner, RelationName
@@ -66,7 +66,7 @@ class ModelSpec:
     @classmethod
     def parse(cls, saved: dict[str, Any]) -> ModelSpec:
         targets = tuple(Target(**target) for target in saved["targets"])
-        return cls(**saved | {"targets": targets, "splitting": Splitting(**saved["splitting"])})
+        return replace(cls(**saved), targets=targets, splitting=Splitting(**saved["splitting"]))
 
     @property
     def node_types(self) -> list[str]:

@@ -86,7 +86,8 @@ class Learner(LightningModule):
         if "val" in self.task.sizes and not self.trainer.val_dataloaders:
             if self.trainer.is_global_zero:
                 self.score_alone(["val"])
-            self.results["val"] = self.trainer.strategy.broadcast(self.results.get("val"))
+            own: Any = self.results.get("val")
+            self.results["val"] = self.trainer.strategy.broadcast(own)
         self.history.append({"epoch": self.current_epoch + 1})
         for stage, result in self.results.items():
             self.history[-1] |= result.figures(stage)

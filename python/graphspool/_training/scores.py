@@ -226,4 +226,6 @@ def _auc(scores: np.ndarray, truth: np.ndarray) -> float | None:
     # torchmetrics would take scores outside 0 to 1 for logits, and its sigmoid makes ties.
     scores = scores.astype(float)
     scaled = (scores - scores.min()) / (np.ptp(scores) or 1)
-    return float(binary_auroc(*map(torch.from_numpy, (scaled, truth)), validate_args=False))
+    return float(
+        binary_auroc(torch.from_numpy(scaled), torch.from_numpy(truth), validate_args=False)
+    )

@@ -1,4 +1,4 @@
-"""The table that `--pairs` names. It is read as an import would read it, into a store in scratch."""
+"""The table that `--pairs` names. It is imported into a store in scratch."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import numpy as np
 
 from ..._base import Error, InputError, MissingError, RelationName, to_numbers, warn
 from ..._graph import Graph, inner_graph
-from ..._importers import import_graph, open
+from ..._importers import open
+from ..._jobs import import_graph
 from ..tasks.edge_splits import TIME_NAMES
 
 _CHUNK_NODES = 1 << 16

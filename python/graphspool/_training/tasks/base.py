@@ -93,7 +93,8 @@ class Task(ABC):
 
     def last_stages(self) -> list[str]:
         """Those on which the best weights are scored at the end."""
-        return [stage for stage in ("test", "val") if stage in self.sizes][:1]
+        there: list[str] = [stage for stage in ("test", "val") if stage in self.sizes]
+        return there[:1]
 
     def merit(self, loss: float | None, metrics: dict[str, float]) -> float:
         """Of an epoch, given its validation. The weights with the highest are kept."""

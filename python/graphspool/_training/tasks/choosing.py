@@ -1,4 +1,4 @@
-"""Which task the user means: its kind, its labels, and the node type or relations that have them."""
+"""Which task the user means: its kind, its labels, and the nodes or edges that have them."""
 
 from __future__ import annotations
 
@@ -60,7 +60,8 @@ def relations_named(graph: Graph, names: tuple[str, ...]) -> list[RelationName]:
 
 def _forward(graph: Graph) -> list[RelationName]:
     """The relations that are no reverse of an earlier one."""
-    inner, found = inner_graph(graph), []
+    inner = inner_graph(graph)
+    found: list[RelationName] = []
     for relation in sorted(inner.row_owners, key=lambda of: of[1].startswith("rev_")):
         if not found or not set(reverses(inner, relation)) & set(found):
             found.append(relation)
@@ -116,7 +117,7 @@ def _of_edges(graph: Graph, request: Request) -> Choice:
             wanted = repr(label or request.label or EDGE_LABEL_NAMES[0])
             raise InputError(
                 f"{named(relation)} has no column {wanted}. Name the labels with --label, from: "
-                f"{', '.join(columns) or 'none'}. To predict the edges themselves, give --task link."
+                f"{', '.join(columns) or 'none'}. For the edges themselves, give --task link."
             )
     task = request.task
     if task is None:

@@ -140,7 +140,7 @@ def _features(
                 raise unknown("feature column", name, there)
             if any(name in graph.columns(of) and is_label(of, name) for of in owners):
                 raise InputError(
-                    f"--features includes {name!r}, which is the label or is made of it. Leave it out."
+                    f"--features includes {name!r}, which is or comes from the label. Leave it out."
                 )
             if any(name in graph.columns(of) and knows_held_out(of, name) for of in owners):
                 warn(f"{name!r} was derived over held-out edges, so the scores will be too good.")
@@ -157,9 +157,8 @@ def _features(
         if not names and owner in shared:
             names = [name for name in free if _is_plain_attribute(graph, owner, name)]
         if names and knows_held_out(owner, names[0]):
-            say(
-                f"{names.pop(0)!r} of {named(owner)} is left out: it was derived over held-out edges."
-            )
+            name = names.pop(0)
+            say(f"{name!r} of {named(owner)} is left out: it was derived over held-out edges.")
         chosen[owner] = tuple(names)
     return chosen
 

@@ -32,8 +32,8 @@ class Encoder(nn.Module):
         self._scaled, self._learnt = list(spec.widths), list(spec.learnt_rows)
         self.scalers = nn.ModuleList(map(Scaler, spec.widths.values()))
         self.rows = nn.ModuleList(LearntRows(n, settings.hidden) for n in spec.learnt_rows.values())
-        for rows in self.rows:
-            nn.init.normal_(rows.weight, std=0.01 if spec.label else 0.1)
+        for weight in self.rows.parameters():
+            nn.init.normal_(weight, std=0.01 if spec.label else 0.1)
         widths = {
             kind: settings.hidden if kind in spec.learnt_rows else max(spec.widths[kind], 1)
             for kind in spec.node_types

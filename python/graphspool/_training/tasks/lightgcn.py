@@ -24,8 +24,8 @@ class LightGCN(nn.Module):
         super().__init__()
         self.kinds, self.targets = list(spec.learnt_rows), spec.target_relations
         self.rows = nn.ModuleList(LearntRows(n, settings.hidden) for n in spec.learnt_rows.values())
-        for rows in self.rows:
-            nn.init.normal_(rows.weight, std=0.1)
+        for weight in self.rows.parameters():
+            nn.init.normal_(weight, std=0.1)
         #: The visible edges of each source and each destination of the target relation.
         self.degrees: tuple[np.ndarray, np.ndarray]
 

@@ -58,7 +58,8 @@ class Modelled(Task):
 
     def trained_ids(self) -> dict[Owner, np.ndarray]:
         """Some of the training edges, and their ends. What is not named here has no split."""
-        inner, found = inner_graph(self.graph), {}
+        inner = inner_graph(self.graph)
+        found: dict[Owner, np.ndarray] = {}
         ends: dict[Owner, list[np.ndarray]] = {}
         for relation in self.spec.target_relations:
             if "train" in self.split_names:
@@ -112,7 +113,8 @@ class Modelled(Task):
 
     def _earlier_edges(self) -> dict[Owner, np.ndarray]:
         """Of each relation with times, some edges from before validation."""
-        splitting, found = self.spec.splitting, {}
+        splitting = self.spec.splitting
+        found: dict[Owner, np.ndarray] = {}
         for relation in self.spec.relations:
             if (
                 splitting.time
@@ -122,4 +124,4 @@ class Modelled(Task):
                 ids = spread_over(self.graph.num_edges(relation))
                 times = self.graph.column(splitting.time, relation)[ids].reshape(-1)
                 found[relation] = ids[times < splitting.starts[0]]
-        return {**found}
+        return found

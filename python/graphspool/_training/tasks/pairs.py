@@ -189,8 +189,8 @@ class Pairs(Modelled):
         if "time_attr" in arguments:
             arguments["input_time"] = np.full(self.graph.num_nodes(kind), before)
         size, device = self.settings.eval_batch_size, network.bias.device
-        seeds = {"input_nodes": (kind, None), "batch_size": size, "epochs": 1}
-        for batch in NeighborLoader(self.sampler.graph, **arguments, **seeds):
+        arguments |= {"input_nodes": (kind, None), "batch_size": size, "epochs": 1}
+        for batch in NeighborLoader(self.sampler.graph, **arguments):
             yield network.encoder(self.sampler.subgraph(batch.to(device)))[kind]
 
 

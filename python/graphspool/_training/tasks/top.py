@@ -26,7 +26,7 @@ _MOST_SOURCES = 1024
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive sources and their edges, each as `place in the block * destinations + its end`."""
+    """Consecutive sources and their edges, each as `source's place * destinations + its end`."""
 
     start: int
     stop: int

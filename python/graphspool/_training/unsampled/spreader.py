@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import or_
 
@@ -95,7 +95,7 @@ class Spreader:
 
 
 def _grown(
-    nodes: NodeSet, routes: list[list[Callable[[NodeSet], NodeSet]]], hops: int
+    nodes: NodeSet, routes: Sequence[Sequence[Callable[[NodeSet], NodeSet]]], hops: int
 ) -> list[NodeSet]:
     sets = [nodes]
     while len(sets) <= hops:
