@@ -127,7 +127,7 @@ def test_neo4j(load):
     people = {"born": [1970, np.nan, np.nan], "fame": [np.nan, np.nan, 1.5]}
     assert_arrays(store.nodes["Person"].columns, people | {"label": [[1, 0], [1, 1], [0, 0]]})
     assert load({}, "roles.csv", time="pay").edge.columns["time"].tolist() == [10, 30]
-    with pytest.raises(graphspool.Error, match="holds nodes. Import the folder"):
+    with pytest.raises(graphspool.Error, match=r"holds nodes\. Import the folder"):
         load({}, "actors.csv")
     with pytest.raises(graphspool.Error, match=r"part2\.csv: its header names neither"):
         load({"part2.csv": "a,b\nc,d\n"}, ".")
@@ -199,13 +199,14 @@ def test_adjacency_lists_of_names_beside_a_node_table(load):
     files = {
         "n.csv": "id,age\nBo Yu,1\nAnn Lee,2\n",
         "e.txt": "who,friends\nAnn Lee\nBo Yu,Ann Lee,Bo Yu\n",
-        "g.toml": 'nodes.file = "n.csv"\n[edges]\nfile = "e.txt"\nadjacency = true\nheader = true\n',
+        "g.toml": 'nodes.file = "n.csv"\n[edges]\nfile = "e.txt"\n'
+        "adjacency = true\nheader = true\n",
     }
-    with pytest.raises(graphspool.Error, match="line 3: a space may part ids.*--delimiter ,"):
+    with pytest.raises(graphspool.Error, match=r"line 3: a space may part ids.*--delimiter ,"):
         load(files)
     files["g.toml"] += 'delimiter = ","'
     assert load(files).edge.edge_index.tolist() == [[0, 0], [1, 0]]
-    with pytest.raises(graphspool.Error, match="line 4: 'Cy' .* not among the ids"):
+    with pytest.raises(graphspool.Error, match=r"line 4: 'Cy' .* not among the ids"):
         load({"e.txt": files["e.txt"] + "Ann Lee,Cy\n"}, "g.toml")
 
 
@@ -237,7 +238,8 @@ def test_triples(load, top, spelling):
 
 def test_relations_of_a_column_take_their_own_rows(load, tmp_path):
     files = {
-        "e.csv": "a,b,kind,w,part\n1,2,up,5,test\n3,,up,6,train\n4,5,down,7,train\n6,7,up,8,train\n",
+        "e.csv": "a,b,kind,w,part\n1,2,up,5,test\n3,,up,6,train\n4,5,down,7,train\n"
+        "6,7,up,8,train\n",
         "g.toml": '[edges]\nfile = "e.csv"\nrelation = ["drug", "*", "gene"]\nlabel = "w"\n'
         'relation_column = "kind"\nsplit = "part"\nunknown = "drop"',
     }
@@ -245,7 +247,7 @@ def test_relations_of_a_column_take_their_own_rows(load, tmp_path):
     up = store.relations["drug", "up", "gene"]
     assert named_edges(store, ("drug", "up", "gene")) == [("1", "2"), ("6", "7")]
     assert_arrays(up.columns | up.splits, {"edge_label": [5, 8], "test": [0], "train": [1]})
-    with pytest.raises(graphspool.Error, match="line 4: an empty cell .* names no relation"):
+    with pytest.raises(graphspool.Error, match=r"line 4: an empty cell .* names no relation"):
         load({"e.csv": files["e.csv"].replace("down", "")}, "g.toml")
     (tmp_path / "e.csv").write_text("h,r,t\n1,up,2\n")
     assert (
@@ -275,7 +277,7 @@ def test_one_rule_finds_the_ends(load, names):
 @pytest.mark.parametrize("top", ["user_id,item_id,features", "user,item,features"])
 def test_a_short_header_is_no_title(load, top):
     files = {"e.csv": top + "\n0,0,0.5,1,2\n1,0,1.5,3,4\n"}
-    with pytest.raises(graphspool.Error, match="line 1: the header has 3 names.*--header"):
+    with pytest.raises(graphspool.Error, match=r"line 1: the header has 3 names.*--header"):
         load(files)
     store = load(files, header=True)
     assert {name: of.count for name, of in store.nodes.items()} == {"user": 2, "item": 1}

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pandas
+import polars
 import pytest
 import torch
 import torch_frame
@@ -18,7 +19,6 @@ from graphspool.pyg import NeighborLoader
 
 pa = pytest.importorskip("pyarrow", reason="needs the `tables` extra")
 dataset = pytest.importorskip("pyarrow.dataset")
-polars = pytest.importorskip("polars")
 
 BUYS = ("user", "buys", "item")
 KINDS = {

@@ -160,7 +160,8 @@ def test_a_store_of_the_first_release_is_followed(tmp_path):
     graph, was = graphspool.open(tmp_path / "new"), before.column("x_standard", "user")
     np.testing.assert_allclose(graph.column("x_standard", "user")[:-1], was[:], rtol=1e-6)
     assert graph.column("x_standard", "user").derivation == was.derivation
-    np.testing.assert_array_equal(graph.column("x", dst)[-1], graph.column("x", "user")[-1])
+    mean = torch.from_numpy(graph.column("x", dst)[-1].view(np.int16)).view(torch.bfloat16)
+    assert mean.tolist() == graph.column("x", "user")[-1].tolist() == [7, 0, 0]
 
 
 def test_rows_that_outgrow_memory_find_their_nodes(tmp_path):
@@ -213,7 +214,7 @@ def test_a_failure_loses_nothing(old, tmp_path, was, now, message):
 
 def test_a_graph_of_another_kind_is_refused(old, tmp_path):
     (tmp_path / "e.csv").write_text("src,dst\n1,2\n")
-    with pytest.raises(graphspool.Error, match="has the node types 'item'.* files have 'node'"):
+    with pytest.raises(graphspool.Error, match=r"has the node types 'item'.* files have 'node'"):
         graphspool.import_graph(tmp_path / "e.csv", tmp_path / "new", like=old)
     source = save(tmp_path / "a", {"___".join(BUYS) + "/edge_index": np.zeros((2, 3), int)})
     with pytest.raises(graphspool.Error, match="has ids, and the new source has none"):
@@ -222,7 +223,7 @@ def test_a_graph_of_another_kind_is_refused(old, tmp_path):
 
 def test_a_store_is_replaced_by_one_like_it(old, tmp_path):
     graphspool.derive(old, "minmax", "x", of="item")
-    month(tmp_path, FEBRUARY, "first", overwrite=True)
+    month(tmp_path, FEBRUARY, "first", like=old, overwrite=True)
     (tmp_path / "link").symlink_to(old)
     line = ["import", str(tmp_path / "source"), str(tmp_path / "link"), "--like", str(old)]
     assert main(line) == 1 and main([*line, "--overwrite"]) == 0 == main(["verify", str(old)])
@@ -234,7 +235,7 @@ def test_only_an_idle_store_is_replaced(old, tmp_path, monkeypatch):
     def refused(store, message):
         before = contents(tmp_path / store)
         with pytest.raises(graphspool.Error, match=message):
-            month(tmp_path, FEBRUARY, store, overwrite=True)
+            month(tmp_path, JANUARY, store, overwrite=True)
         assert contents(tmp_path / store) == before
 
     shutil.copytree(Path(__file__).parent / "fixtures/v1/spool", tmp_path / "spool")

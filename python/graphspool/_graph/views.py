@@ -63,8 +63,8 @@ class View:
         if name == f"num_{noun}s":
             return self._graph.count(self._owner)
         if name in ("num_features", f"num_{noun}_features"):
-            key = "x" if noun == "node" else "edge_attr"
-            features = self[key] if key in self else np.empty((0, 0))
+            keys = ("x", "tf") if noun == "node" else ("edge_attr",)
+            features = next((self[key] for key in keys if key in self), np.empty((0, 0)))
             if hasattr(features, "num_cols"):
                 return features.num_cols
             return features.shape[-1] if len(features.shape) > 1 else 1

@@ -309,8 +309,8 @@ class Features:
                 places.append(-1)
             else:
                 raise InputError(
-                    f"{self.table.source}: the old store has the {self.noun} {name!r}, and these are "
-                    f"{_some(own)}. Describe the same columns, or leave --like out."
+                    f"{self.table.source}: the old store has the {self.noun} {name!r}, and these "
+                    f"are {_some(own)}. Describe the same columns, or leave --like out."
                 )
         used = set(places)
         new = [name for name, start in zip(own, starts, strict=False) if start not in used]

@@ -218,8 +218,8 @@ def _widen(
     remedy = f" If its last name is for all the rest, pass {option('header', 'true')}."
     raise InputError(
         f"{path}, line {line}: the header has {len(names)} names, and the rows have {width} "
-        f"cells. Name every column, and quote any cell that holds the delimiter.{remedy * may_run_on}"
-        f" If the line is a title, start it with '# '."
+        f"cells. Name every column, and quote any cell that holds the delimiter."
+        f"{remedy * may_run_on} If the line is a title, start it with '# '."
     )
 
 
