@@ -81,7 +81,12 @@ def test_matrix_market_is_held_to_its_size_line(load):
     top = "%%MatrixMarket matrix coordinate integer general\n"
     text = top + "3 3 3\n3 3 3\n1\t2  5\n2 1 7\n"
     assert named_edges(load({"m.txt": text})) == [("3", "3"), ("1", "2"), ("2", "1")]
-    assert len(named_edges(load({"g.toml": 'edges.file = "m.txt"'}))) == 3
+    for start, size in [("\n" + top, "4 4 1"), (top.replace("integer", "pattern"), "% 4 4 1")]:
+        files = {"m.txt": f"{start}{size}\n2 1{' 9' * (size[0] != '%')}\n"}
+        store = load(files | {"g.toml": 'edges.file = "m.txt"'})
+        assert named_edges(store) == [("2", "1")] and store.node.count == 4
+    store = load({"m.txt": top + "2 4 1\n2 3 7\n"}, src=2, dst=1)
+    assert matrix_of(store).tolist() == [[0, 0], [0, 0], [0, 1], [0, 0]]
     for damaged, message in [
         (text[:-6], "has 2 entries, and its Matrix Market size line says 3"),
         (text.replace("2 1 7", "4 1 7"), "line 5: '4' .* size line, 1 to 3"),
@@ -104,6 +109,25 @@ def test_konect(load, tmp_path):
     store = load({}, shutil.make_archive(tmp_path / "b", "bztar", tmp_path / "in", "set"), time=4)
     assert {name: of.ids for name, of in store.nodes.items()} == {"src": ["1", "2"], "dst": ["1"]}
     assert_arrays(store.edge.columns, {"column3": [1.5, 3], "time": [70, 80]})
+
+
+@pytest.mark.parametrize("text", ["% bip\n1 1\n1 2\n", "% bip unweighted\n1,1\n1,2\n"])
+def test_two_id_spaces_stay_two(load, text):
+    assert matrix_of(load({"out.a": text})).tolist() == [[1, 1]]
+    with pytest.raises(graphspool.Error, match="KONECT lines say that the ends are two node types"):
+        load({"g.toml": 'edges.file = "out.a"'})
+    store = load({"g.toml": 'edges = {file = "out.a", relation = ["user", "has", "item"]}'})
+    assert matrix_of(store).tolist() == [[1, 1]]
+
+
+def test_a_description_takes_the_ids_that_a_bulk_header_declares(load):
+    files = {
+        "n.csv": "name,id:ID(P),age\nAnn,7,30\nBo,8,40\n",
+        "e.csv": "role,:END_ID(P),:START_ID(P)\nx,7,8\n",
+        "g.toml": 'nodes = {file = "n.csv", features = "age"}\nedges.file = "e.csv"',
+    }
+    store = load(files)
+    assert named_edges(store) == [("8", "7")] and store.node.ids == ["7", "8"]
 
 
 def test_neo4j(load):
@@ -176,11 +200,14 @@ def test_other_npz_files(load):
         "0 10 11 12\n1 10\n2\n3 11 12\n",
         "# made today\n0\t10\t11\t12\r\n1\t10 \r\n\r\n2\r\n3\t11\t12",
         "0: 10, 11, 12\n1: 10\n2:\n3: 11, 12\n",
+        "0:10,11,12\n1:10\n2:\n3:11,12\n",
+        "0: ['10', '11', '12']\n1: ['10']\n2: []\n3: ['11', '12']\n",
+        '0,"[10, 11, 12]"\n1,[10]\n2,[]\n3,"11,12"\n',
         "0,10,11,12\n1,10,,\n2,,,\n3,11,12,\n",
     ],
 )
 def test_adjacency_lists(load, text):
-    if ",," not in text:
+    if text.startswith(("0 ", "#", "0: 1")):
         with pytest.raises(graphspool.Error, match="--adjacency"):
             load({"train.txt": text})
     store = load({"train.txt": text}, adjacency=True, bipartite=True)
@@ -254,12 +281,46 @@ def test_relations_of_a_column_take_their_own_rows(load, tmp_path):
         main(["import", str(tmp_path / "e.csv"), str(tmp_path / "s"), "--relation-column", "r"])
         == 0
     )
-    assert graphspool.open(tmp_path / "s").relations == [("h", "up", "t")]
+    assert graphspool.open(tmp_path / "s").relations == [("node", "up", "node")]
 
 
-def test_words_between_an_id_and_a_number_are_an_end(load):
-    text = "".join(f"{n % 4},item{n % 7},{n % 3 + 1}\n" for n in range(30))
-    assert named_edges(load({"e.csv": text}))[1] == ("1", "item1")
+@pytest.mark.parametrize(
+    ("top", "items", "last"),
+    [
+        ("", 7, lambda n: n % 3 + 1),
+        ("", 2, lambda n: n % 5 + 1),
+        ("user,genre,plays\n", 2, lambda n: 3 * n),
+        ("buyer,product,seller\n", 2, lambda n: 3 * n),
+    ],
+)
+def test_words_between_an_id_and_a_number_are_an_end(load, top, items, last):
+    text = top + "".join(f"{n},item{n % items},{last(n)}\n" for n in range(60))
+    assert named_edges(load({"e.csv": text})) == [(str(n), f"item{n % items}") for n in range(60)]
+
+
+def test_triples_of_many_relations_are_refused(load):
+    text = "".join(f"/m/0{n}\t/film/r{n % 45}\t/m/0{n + 99}\n" for n in range(60))
+    with pytest.raises(graphspool.Error, match="--relation-column 2"):
+        load({"train.txt": text})
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "edge"),
+    [
+        ("shop,day\na,2024-01-01\n", 'time = "day"', ("a", "2024-01-01")),
+        ("a,b,w\n1.1,1.2,5\n", 'features = "w"', ("1.1", "1.2")),
+        ("1,tea,2\n2,tea,3\n", "features = [3]", ("1", "tea")),
+        ("Unnamed: 0.1,Unnamed: 0,a,b\n0,0,5,6\n", "", ("5", "6")),
+        ("w,a,b\n7,1,2\n", 'features = "w"', None),
+    ],
+)
+def test_a_description_is_refused_only_if_other_ends_are_possible(load, text, keys, edge):
+    files = {"e.csv": text, "g.toml": f'[edges]\nfile = "e.csv"\n{keys}'}
+    if edge:
+        assert named_edges(load(files))[0] == edge
+    else:
+        with pytest.raises(graphspool.Error, match="'w' is stored as a feature"):
+            load(files)
 
 
 @pytest.mark.parametrize("names", [["source", "target"], ["target", "source"], ["a", "b"], [0, 1]])
@@ -274,7 +335,9 @@ def test_one_rule_finds_the_ends(load, names):
     assert named_edges(store) == expected and store.node.ids == list("3210")
 
 
-@pytest.mark.parametrize("top", ["user_id,item_id,features", "user,item,features"])
+@pytest.mark.parametrize(
+    "top", ["user_id,item_id,features", "user,item,features", "User,Item,Features"]
+)
 def test_a_short_header_is_no_title(load, top):
     files = {"e.csv": top + "\n0,0,0.5,1,2\n1,0,1.5,3,4\n"}
     with pytest.raises(graphspool.Error, match=r"line 1: the header has 3 names.*--header"):
@@ -305,21 +368,20 @@ def test_ids_that_differ_by_a_no_break_space_are_pointed_out(load):
 def test_hive_partitions_and_the_files_beside_them(load):
     files = {
         "t/day=1970-01-03/shop=a%2Fb/000000_0": {"src": [1], "dst": [2]},
-        "t/day=1970-01-11/shop=__HIVE_DEFAULT_PARTITION__/000000_0": {"src": [3], "dst": [4]},
+        "t/day=1970-01-11/shop=__HIVE_DEFAULT_PARTITION__/part-0.c000": {"src": [3], "dst": [4]},
         "t/day=1970-01-11/_SUCCESS": '{"committer": "magic"}',
         "t/_temporary/0/part.parquet": {"src": [9], "dst": [9]},
         "t/_SUCCESS": "done\n",
     }
-    for source in ("t", "t/**/*"):
+    for source in ("t", "t/**/*", "t/day=1970-*"):
         store = load(files, source, time="day", columns=["shop"])
         assert named_edges(store) == [("1", "2"), ("3", "4")]
         assert_arrays(store.edge.columns, {"time": [2 * 86400, 10 * 86400], "shop": [0, -1]})
         assert store.attributes["names"]["node___to___node"] == {"shop": ["a/b"]}
-    store = load({"c/n=5/a.csv": "1,2\n", "c/n=6/a.csv": "3,4\n"}, "c")
-    assert named_edges(store) == [("1", "2"), ("3", "4")] and list(store.edge.columns["n"]) == [
-        5,
-        6,
-    ]
+    store = load({"c/n=5/hex=9/a.csv": "1,2\n", "c/n=6/hex=a/a.csv": "3,4\n"}, "c")
+    assert named_edges(store) == [("1", "2"), ("3", "4")]
+    assert_arrays(store.edge.columns, {"n": [5, 6]})
+    assert load({}, "c", columns=["hex"]).edge.columns["hex"].tolist() == [0, 1]
 
 
 def test_the_types_of_warehouses(load, tmp_path):

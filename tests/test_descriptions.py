@@ -92,6 +92,13 @@ def test_what_pandas_alone_can_hold(load):
     np.testing.assert_array_equal(store.edge.edge_index.T, pairs)
 
 
+def test_what_polars_alone_can_hold(load):
+    wide = polars.DataFrame({"src": polars.Series([2**70], dtype=polars.Int128), "dst": [2]})
+    assert named_edges(load(wide)) == [(str(2**70), "2")]
+    with pytest.raises(graphspool.Error, match=r"a LazyFrame is not a graph.* a DataFrame"):
+        load(wide.lazy())
+
+
 def test_a_list_of_files_with_dates_in_their_names(load):
     files = {
         "b/sales-2024-01-31.csv": "who,what\nann,tea\n",
@@ -244,7 +251,8 @@ def test_a_store_keeps_tensor_frames(shop, tmp_path):
     for name in ("col_names_dict", "stypes", "num_rows", "num_cols"):
         assert getattr(stored, name) == getattr(own, name)
     plain = Data(edge_index=torch.tensor([[0], [1]]), tf=own)
-    graphspool.import_graph(plain, tmp_path / "plain")
+    torch.save(plain, tmp_path / "plain.pt")
+    graphspool.import_graph(tmp_path / "plain.pt", tmp_path / "plain")
     assert NeighborLoader(tmp_path / "plain", [1])([1]).tf == own[[1, 0]]
 
 
@@ -261,6 +269,8 @@ def test_a_graph_answers_as_its_hetero_data_does(shop):
         np.testing.assert_array_equal(opened[BUYS].edge_index, data[BUYS].edge_index)
         assert "time" in opened["user"] and not hasattr(opened["item"], "time")
         assert "buys" in opened and "sells" not in opened
+    with pytest.raises(TypeError, match="not iterable"):
+        list(graph)
     with pytest.raises(graphspool.Error, match=r"^unknown attribute of 'far' 'x'. There are: 'tf'"):
         graph["far"].x  # noqa: B018
 

@@ -99,6 +99,10 @@ def write_tables(folder):
     (folder / "ratings.csv").write_text(ratings)
     (folder / "ratings/all.csv").write_text(ratings)
     (folder / "movies.csv").write_text("movieId,genres\n1,Comedy|Drama\n193609,Comedy\n")
+    (folder / "ratings.dat").write_text("1::10::5\n2::10::3\n")
+    (folder / "triples.tsv").write_text("1\tknows\t2\n2\tpays\t3\n")
+    (folder / "neighbours.txt").write_text("0 10 11 12\n1 10\n")
+    (folder / "web.mtx").write_text("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 2 5\n")
     sales = b"day,buyer,item\n2024-01-05,ann,tea\n2024-01-06,bo,jam\n"
     (folder / "sales/2024-01.csv.gz").write_bytes(gzip.compress(sales))
     rows = (f"{at},c{at % 7},p{at % 5},d{at % 2},{at / 8},{at % 9 / 2}\n" for at in range(40))

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import sys
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from .spec import Context, GraphSpec
 
 
 def read(path: Path, context: Context) -> GraphSpec:
-    """The tensors are mapped, and the pickle may name only PyG's containers."""
+    """The tensors are mapped, and the pickle may name only PyG's containers and frames."""
     check_room("torch")
     try:
         import torch
@@ -31,6 +32,9 @@ def read(path: Path, context: Context) -> GraphSpec:
         storage.NodeStorage,
         storage.EdgeStorage,
     ]
+    if frames := sys.modules.get("torch_frame"):  # PyG imports it, if it is installed.
+        allowed += [frames.TensorFrame, frames.stype]
+        allowed += [frames.data.MultiEmbeddingTensor, frames.data.MultiNestedTensor]
     # torch takes all of these off its list afterwards, also those that were on it before.
     allowed = [kind for kind in allowed if kind not in torch.serialization.get_safe_globals()]
     try:

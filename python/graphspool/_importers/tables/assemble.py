@@ -33,8 +33,6 @@ def assemble(schema: Schema, context: Context, opened: list[Table]) -> GraphSpec
     mappers = len(set(names)) + len(schema.nodes) * (context.like is not None)
     share = context.memory_bytes // 2 // mappers
     types = {name: Numbering(name, context, share) for name in dict.fromkeys(names)}
-    for name, count in schema.counts.items():
-        types[name].listed_in, types[name].range = f"the size line, 1 to {count:,}", count
 
     # Every table is opened before any is read, so that a wrong name shows at once.
     parts: list[NodeRows | EdgeRows] = [

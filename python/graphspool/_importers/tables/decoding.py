@@ -20,6 +20,9 @@ _NOT_TEXT = {
     "archive .zip, or .npz if it holds numpy arrays",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the table as CSV",
     b"\x93NUMPY": "a .npy array. Import the folder that holds edge_index.npy",
+    b"ARROW1\0": "a Feather file. Read it with pyarrow.feather, and give import_graph the table",
+    b"Obj\x01": "an Avro file. Save the table as Parquet",
+    b"SQLite format 3\0": "an SQLite database. Save the table as CSV",
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
 }
 

@@ -1,4 +1,4 @@
-"""The TOML file or the dict that describes a graph's tables. `docs/importing.md` lists its keys."""
+"""The TOML file or the dict that describes a graph's tables. `docs/tables.md` lists its keys."""
 
 import dataclasses
 import datetime

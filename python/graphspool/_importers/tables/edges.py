@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from ..._arrays import FileArray
-from ..._base import InputError, RelationName, bar
+from ..._base import NODE, InputError, RelationName, bar
 from ..like import old_columns
 from ..spec import GraphSpec, RelationSpec, Source
 from ..work import Appender, partition, pieces, read_rows, row_ranges
 from .cells import Batch
 from .columns import MAX_CATEGORIES, Categories, Gatherer
 from .numbering import UNKNOWN, Mentions, Numbering, Opener, is_empty
-from .schema import EdgeRelation, EdgeTable
+from .schema import EdgeRelation, EdgeTable, Place
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,23 @@ class EdgeRows:
     def _open(self, plan: EdgeRelation, types: dict[str, Numbering]) -> _Relation:
         table, (src, _, dst), fields = self.table, plan.name, plan.fields
         others = [plan.named_by, *fields.roles()]
-        columns = table.ends(plan.src, plan.dst, others, is_described=True)
+        columns = table.ends(plan.src, plan.dst, others, fields.kept())
         if None in (plan.src, plan.dst):
             table.note("edges run from {!r} to {!r}".format(*(table.names[at] for at in columns)))
-        for key in zip(columns, (src, dst), strict=True):
-            if key not in self.ends:
-                adds = self.unknown == "add" or types[key[1]].listed_in is None
-                self.ends[key] = Mentions(table, key[0], types[key[1]], adds)
+        banner = table.banner
+        if banner and banner.bipartite and src == dst == NODE and not isinstance(plan.src, Place):
+            raise InputError(
+                f"{table.source}: its {banner.format} lines say that the ends are two node types. "
+                'Name them, as in relation = ["user", "rates", "item"].'
+            )
+        for column, end in zip(columns, (src, dst), strict=True):
+            if (column, end) not in self.ends:
+                nodes = types[end]
+                is_listed = nodes.listed_in is not None
+                if banner and banner.shape and column < 2 and not is_listed:
+                    nodes.range, is_listed = max(nodes.range, banner.shape[column]), True
+                adds = self.unknown == "add" or not is_listed
+                self.ends[column, end] = Mentions(table, column, nodes, adds)
         taken, names, name, like = list(columns), None, plan.name, self.context.like
         if plan.named_by is not None:
             taken.append(table.column(plan.named_by))

@@ -14,6 +14,8 @@ from ..._base import InputError, MissingError
 from .schema import Files, Frame, TableSource
 
 _TABLE_NAME = re.compile(r".*\.(csv|tsv|tab|parquet|pq)(\.(gz|bz2|xz|zst))?", re.IGNORECASE)
+#: Hive and Athena give their files no suffix. The others are Spark's and Impala's.
+_PART_SUFFIX = re.compile(r"|\.c\d+|\.parq")
 #: These keep the files of deleted and rewritten rows beside the live ones.
 _LOGGED = {"_delta_log": "Delta Lake", "metadata/*.metadata.json*": "Iceberg", ".hoodie": "Hudi"}
 _DIRECTIVES = {"%Y": r"\d{4}", "%j": r"\d{3}", "%b": "[A-Za-z]{3}", "%B": "[A-Za-z]{3,9}"}
@@ -33,8 +35,7 @@ def _is_hidden(name: str) -> bool:
 def tables_under(folder: Path) -> Iterator[Path]:
     for path in folder.rglob("*"):
         if not any(map(_is_hidden, path.relative_to(folder).parts)) and path.is_file():
-            # Hive and Athena give their files no suffix.
-            may_be_parquet = not path.suffix and os.access(path, os.R_OK)
+            may_be_parquet = _PART_SUFFIX.fullmatch(path.suffix) and os.access(path, os.R_OK)
             if _TABLE_NAME.fullmatch(path.name) or (may_be_parquet and is_parquet(path)):
                 yield path
 
@@ -93,7 +94,10 @@ def _files_of(source: Path) -> tuple[Path, list[Path]]:
         base, found = source, list(tables_under(source))
     else:
         base = next(parent for parent in source.parents if parent.is_dir())
-        found = list(_matches(base, source.relative_to(base)))
+        matches = list(_matches(base, source.relative_to(base)))
+        found = list(filter(Path.is_file, matches))
+        # Such as `day=2024-01-*`. With `**`, a folder may be inside another.
+        found = found or list({path for folder in matches for path in tables_under(folder)})
     if not found:
         raise MissingError(f"{source}: no such table. Check the path.")
     _refuse_logged(base, found)
@@ -110,7 +114,7 @@ def _matches(base: Path, pattern: Path) -> Iterator[Path]:
     wants_hidden = any(map(_is_hidden, pattern.parts))
     for match in map(Path, glob.glob(str(pattern), root_dir=base, recursive=True)):
         parts = match.parent.parts if _TABLE_NAME.fullmatch(match.name) else match.parts
-        if (wants_hidden or not any(map(_is_hidden, parts))) and (base / match).is_file():
+        if wants_hidden or not any(map(_is_hidden, parts)):
             yield base / match
 
 

@@ -58,7 +58,9 @@ class FrameFile:
 
     def _slice(self, column: int, start: int, stop: int) -> Any:
         if is_instance(self._rows, "polars", "DataFrame"):
-            return self._rows.to_series(column)[start:stop].to_arrow()
+            series = self._rows.to_series(column)[start:stop]
+            # Arrow has no such integers.
+            return (series.cast(str) if str(series.dtype).endswith("128") else series).to_arrow()
         if not is_instance(self._rows, "pandas", "DataFrame"):
             return self._rows.column(column)[start:stop]
         if column < len(self._levels):

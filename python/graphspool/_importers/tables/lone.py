@@ -46,7 +46,9 @@ def lone_schema(table: Table, roles: Roles) -> Schema:
         columns = numeric_columns(table, [at for at in table.named_columns() if at not in taken])
 
     banner = table.banner
-    types = None if banner else table.end_types(ends)
+    # The letters of `h,r,t` and `s,p,o` name no types.
+    are_letters = roles.relation_column and all(len(table.names[at]) == 1 for at in ends)
+    types = None if banner or are_letters else table.end_types(ends)
     differ = banner.bipartite if banner else types is not None
     src, dst = NODE, NODE
     if roles.bipartite or (roles.bipartite is None and differ):
@@ -58,7 +60,4 @@ def lone_schema(table: Table, roles: Roles) -> Schema:
     fields, places = Fields(time=roles.time, columns=columns), [Place(at + 1) for at in ends]
     relation = EdgeRelation(name, places[0], places[1], fields, False, roles.relation_column)
     edges = EdgeTable(table.source, table.reading, roles.unknown, [relation])
-    schema = Schema(name != EDGE, [], [edges])
-    if banner and banner.shape:
-        schema.counts = {src: banner.shape[0], dst: max(banner.shape[src != dst :])}
-    return schema
+    return Schema(name != EDGE, [], [edges])

@@ -34,8 +34,8 @@ class Numbering:
         self.outputs = 0
         old = context.like
         self.old_count = old.count(name) if old is not None and old.has_node_type(name) else 0
-        #: What lists all the nodes, if anything does.
-        self.listed_in: object = None
+        #: The table that lists all the nodes, if one does.
+        self.listed_in: TableSource | None = None
         #: The ids from 1 to this are nodes.
         self.range = 0
         #: Once it is finished: two rows that declare the same id.
@@ -113,7 +113,8 @@ class Mentions:
                 " If it seems to be there, look for a no-break space, and save both files in one "
                 "Unicode form (NFC)."
             )
-        return cells.error(at, f"is not among the ids of {self.nodes.listed_in}. {remedy}")
+        there = self.nodes.listed_in or f"the size line, 1 to {self.nodes.range:,}"
+        return cells.error(at, f"is not among the ids of {there}. {remedy}")
 
 
 def is_empty(text: pa.Array) -> np.ndarray:

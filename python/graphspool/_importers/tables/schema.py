@@ -16,7 +16,7 @@ Ref = str | int
 ANY_NAME = "*"
 UNKNOWN_CHOICES = ("error", "drop", "add")
 #: A column of ids, in the header of a file for Neo4j's or Neptune's bulk loader.
-BULK_KEY = re.compile(r"~(id|from|to)|[^:]*:(ID|(?i:START_ID|END_ID))(\(.*\))?(\{.*\})?")
+BULK_KEY = re.compile(r"(~id|~from|~to)|[^:]*:(ID|(?i:START_ID|END_ID))(\(.*\))?(\{.*\})?")
 
 _CHOICES = {"decimal": (".", ","), "dates": ("dmy", "mdy", "ymd", "excel")}
 
@@ -180,8 +180,11 @@ class Fields:
         """The columns that have a meaning of their own, and so are no ends."""
         return [ref for ref in (self.label, self.time, self.split) if isinstance(ref, str | int)]
 
+    def kept(self) -> list[Ref]:
+        return [*self.features, *self.categories, *self.columns, *self.labels]
+
     def refs(self) -> list[Ref]:
-        return [*self.features, *self.categories, *self.columns, *self.labels, *self.roles()]
+        return [*self.kept(), *self.roles()]
 
 
 @dataclass
@@ -221,5 +224,3 @@ class Schema:
     typed: bool
     nodes: list[NodeTable]
     edges: list[EdgeTable]
-    #: The node types whose ids are the numbers from 1 to a count.
-    counts: dict[str, int] = field(default_factory=dict)

@@ -21,7 +21,7 @@ pub struct Errors {
     largest_errors: Vec<u32>,
 }
 
-/// `docs/importing.md` says what each figure means.
+/// `docs/derived.md` says what each figure means.
 #[derive(Default, Serialize)]
 pub struct ErrorReport {
     pub relative: f64,

@@ -14,6 +14,9 @@ from ..cells import SAMPLE_ROWS, first
 from ..decoding import blocks
 from ..schema import Reading, option
 
+_WRAPPING = (r"""(^|[\s,;|:])["'\[{]+""", r"""["'\]}]+($|[\s,;|:])""")
+_COLON = r"^(?:([^\s:]+):(?:\s+|$)|(\d+):([^:]*)$)"
+
 
 class AdjacencyFile:
     width, delimiter, comment_lines = 2, " ", 0
@@ -56,7 +59,10 @@ class AdjacencyFile:
                     f"{self.path}, line {numbers[at]}: a space may part ids here, or be in one. "
                     f"Say what parts them, as with {option('delimiter', ',')}."
                 )
-        lines = pc.replace_substring_regex(lines, r"^([^\s:]+):(\s+|$)", rf"\1{mark or ' '}")
+            # Python and pandas write the neighbours as a list, or as one quoted cell.
+            for wrapping in _WRAPPING:
+                lines = pc.replace_substring_regex(lines, wrapping, r"\1")
+        lines = pc.replace_substring_regex(lines, _COLON, rf"\1\2{mark or ' '}\3")
         lists = pc.split_pattern_regex(lines, between)
         cells, bounds = pc.ascii_trim_whitespace(lists.flatten()), lists.offsets.to_numpy()
         rows = np.repeat(np.arange(len(lists)), np.diff(bounds))

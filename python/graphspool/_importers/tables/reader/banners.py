@@ -9,20 +9,23 @@ from ..schema import BULK_KEY, Banner, Reading
 from .dialect import Dialect, sniff, split_line
 
 _MATRIX_MARKET = re.compile(r"%+ *MatrixMarket\b(.*)", re.IGNORECASE)
-_KONECT = re.compile(r"% *(sym|asym|bip)\s+\w+\s*$")
+_KONECT = re.compile(r"% *(sym|asym|bip)(\s+\w+)?\s*$")
+_SIZES = re.compile(r"%*\s*([0-9]{1,19})\s+([0-9]{1,19})\s+([0-9]{1,19})\s*")
 _VALUES = {"pattern": [], "complex": ["real", "imaginary"]}
 _MOST_NODES = 2**32 - 1
 
 
 def declared(path: Path, lines: list[str], reading: Reading) -> Dialect | None:
     """`None` for a file that says nothing of itself."""
-    top = lines[0] if lines else ""
+    top = next(filter(str.strip, lines), "")
     if found := _MATRIX_MARKET.match(top):
         return _matrix_market(path, lines, found[1].lower().split())
     if found := _KONECT.match(top):
         banner = Banner("KONECT", symmetric=found[1] == "sym", bipartite=found[1] == "bip")
         dialect = _below(lines, _first_row(lines), None, banner)
-        return dialect if dialect.width > 1 else None
+        if dialect.width < 2:  # Copies elsewhere have commas.
+            dialect = sniff(path, lines, dataclasses.replace(reading, header=False), [])
+        return dataclasses.replace(dialect, banner=banner)
     mark = reading.delimiter or next((mark for mark in ",\t;|" if mark in top), ",")
     names = split_line(top, mark) if "~" in top or ":" in top else []
     if reading.header is not False and any(map(BULK_KEY.fullmatch, names)):
@@ -48,13 +51,15 @@ def _matrix_market(path: Path, lines: list[str], words: list[str]) -> Dialect:
             "scipy.sparse.coo_array with scipy.sparse.save_npz."
         )
     at = _first_row(lines)
-    sizes = "".join(lines[at : at + 1]).split()
-    if len(sizes) != 3 or not all(re.fullmatch("[0-9]{1,19}", size) for size in sizes):
+    # Some collections have made the size line a comment.
+    if not _SIZES.fullmatch("".join(lines[at : at + 1])) and _SIZES.fullmatch(lines[at - 1]):
+        at -= 1
+    if not (sizes := _SIZES.fullmatch("".join(lines[at : at + 1]))):
         raise InputError(
             f"{path}, line {at + 1}: Matrix Market has the numbers of rows, columns and entries "
             "here. Add them."
         )
-    rows, columns, entries = map(int, sizes)
+    rows, columns, entries = map(int, sizes.groups())
     symmetric = words[3:] == ["symmetric"]
     if max(rows, columns) > _MOST_NODES or (symmetric and rows != columns):
         raise InputError(

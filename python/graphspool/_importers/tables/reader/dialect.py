@@ -1,13 +1,14 @@
 """How a text table is laid out, judged from its first lines."""
 
 import csv
+import dataclasses
 import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...._base import InputError
-from ..schema import Banner, Reading, option
+from ..schema import BULK_KEY, Banner, Reading, option
 
 #: What people and programs write for "no value", in lower case.
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n", "-", "?")
@@ -35,6 +36,8 @@ _DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces
 _MAX_PREAMBLE_ROWS = 20
 #: Of a column, as against the words of a title.
 _NAME = re.compile(r"[a-z_][\w.]*|\w*[a-z][A-Z_]\w*|[A-Z_\d]+")
+#: Where spaces do not part the cells, a title is hardly made of single words.
+_WORD = re.compile(r"[^\W\d][\w.]*")
 
 #: The index of the line after a row, and the row's cells.
 Row = tuple[int, list[str]]
@@ -167,6 +170,7 @@ def sniff(path: Path, lines: list[str], reading: Reading, wanted: list[str]) -> 
     if not rows:
         return Dialect(delimiter, None, 0, len(lines), [], [])
 
+    reading = dataclasses.replace(reading, delimiter=delimiter)
     at = None if reading.header is False else _find_header(path, rows, width, reading, wanted)
     if at is not None:
         skip, names = rows[at]
@@ -307,10 +311,11 @@ def check_no_header(path: Path, dialect: Dialect, first: Path, known: list[list[
     if dialect.sample:
         cells, *below = dialect.sample
         if (verdict := _verdict(cells, below + known)) is not False:
+            other = f" or, if this is a row, pass {option('header', 'false')}"
             raise InputError(
                 f"{path}: {', '.join(cells[:6])!r} {'looks like' if verdict else 'may be'} a "
-                f"header, and {first.name} has none. Give every file the header or, if this is a "
-                f"row, pass {option('header', 'false')}."
+                f"header, and {first.name} has none. Give every file the header"
+                f"{other * (not any(map(BULK_KEY.fullmatch, cells)))}."
             )
 
 
@@ -325,7 +330,8 @@ def _find_header(
         if sum(map(bool, cells)) < min(2, width):
             continue
         if len(cells) < width - 1 and not is_value(cells[0]):
-            short = at if _header_words(cells, []) or all(map(_NAME.fullmatch, cells)) else None
+            is_name = _NAME.fullmatch if reading.delimiter == " " else _WORD.fullmatch
+            short = at if _header_words(cells, []) or all(map(is_name, cells)) else None
             continue
         below = [row for _, row in rows[at + 1 :] if len(row) == width]
         if len(cells) != width and below and _verdict(below[0], below[1:]) is True and below[1:]:

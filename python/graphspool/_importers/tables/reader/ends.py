@@ -1,9 +1,10 @@
 """Which columns hold ids, and of what kind of node."""
 
+import os
 import re
 
 from ...._base import InputError
-from ..schema import Ref, option
+from ..schema import BULK_KEY, Ref, option
 from .dialect import ADJACENCY, SOURCE_WORDS, TARGET_WORDS, loose, words
 from .kinds import kind_of
 from .stream import Stream
@@ -71,45 +72,75 @@ def end_types(*names: str) -> tuple[str, str] | None:
 
 def find_key(table: Stream, node_type: str) -> int:
     """The first column. pandas' unnamed index gives way to one that is named as an id."""
+    if (declared := _declared(table, "~id", "ID")) is not None:
+        return declared
     named = table.named_columns()
     keys = [at for at in named if loose(table.names[at]) in ("id", f"{loose(node_type)}id")]
     return keys[0] if keys and named[0] > 0 else 0
 
 
+def _declared(table: Stream, *roles: str) -> int | None:
+    """The column that a header of Neptune's or Neo4j's gives one of these roles."""
+    keys = (BULK_KEY.fullmatch(name) for name in table.names)
+    found = (at for at, key in enumerate(keys) if key and (key[1] or key[2].upper()) in roles)
+    return next(found, None)
+
+
 def find_ends(
-    table: Stream, src: Ref | None, dst: Ref | None, others: list[Ref | None], is_described: bool
+    table: Stream,
+    src: Ref | None,
+    dst: Ref | None,
+    others: list[Ref | None],
+    kept: list[Ref] | None,
 ) -> tuple[int, int]:
-    """Those that are given, or else named like `source` and `target`, or else the first two."""
+    """Those that are given, or else named like `source` and `target`, or else the first two.
+
+    `kept` are the columns that a description stores as features and the like.
+    """
     given = [None if ref is None else table.column(ref) for ref in (src, dst)]
     taken = given + [table.column(ref) for ref in others if ref is not None]
     free = [at for at in table.named_columns() if at not in taken]
-    # `start` and `end` are as often times.
-    named = [
-        _find_end(table, free, roles - {"start", "end"}) for roles in (SOURCE_WORDS, TARGET_WORDS)
-    ]
+    if kept is not None and len(table.named_columns()) == 2:
+        free = [at for at in table.named_columns() if at not in given]
+    named = [_declared(table, "~from", "START_ID"), _declared(table, "~to", "END_ID")]
+    if not set(named) <= set(free):
+        # `start` and `end` are as often times.
+        roles = (SOURCE_WORDS - {"start"}, TARGET_WORDS - {"end"})
+        named = [_find_end(table, free, role) for role in roles]
     if all(one is not None or other is not None for one, other in zip(given, named, strict=True)):
         given = [other if one is None else one for one, other in zip(given, named, strict=True)]
     # A description that gives only a later column as `src` has the second as `dst`.
-    if is_described and given[1] is None and (given[0] or 0) > 1 and 1 in free:
+    if kept is not None and given[1] is None and (given[0] or 0) > 1 and 1 in free:
         given[1] = 1
     rest = (at for at in free if at not in given)
     first, second = (next(rest, None) if at is None else at for at in given)
     if first is None or second is None or (first == second and None in (src, dst)):
         raise _too_few(table)
-    for ref, at in ((src, first), (dst, second)):
-        if ref is None and not _may_be_ids(table, at):
+    stored = table.columns([ref for ref in kept or [] if not re.search("[*?]", str(ref))])
+    spare = [at for at in free if at not in (first, second, *stored)]
+    if kept is not None and not spare:
+        return first, second
+    for ref, found, at in zip((src, dst), given, (first, second), strict=True):
+        is_stored = found is None and at in stored
+        if is_stored or (ref is None and not _may_be_ids(table, at)):
+            cause = "is stored as a feature or column" if is_stored else "holds dates or fractions"
             raise InputError(
-                f"{table.first.path}: column {table.names[at]!r} holds dates or fractions, so it "
-                "is hardly an end of the edges. Name the ends with --src and --dst (in TOML, src "
-                "and dst)."
+                f"{table.first.path}: column {table.names[at]!r} {cause}, so it is hardly an end "
+                "of the edges. Name the ends with --src and --dst (in TOML, src and dst)."
             )
     if given[1] is None and kind_of(table, second) == "empty" != kind_of(table, first):
         raise InputError(
             f"{table.first.path}: column {table.names[second]!r} is empty. Name the edges' "
             "destinations with --dst (in TOML, dst), or a delimiter such as || with --delimiter."
         )
-    if given[1] is None and (third := next(rest, None)) is not None:
-        _refuse_triples(table, first, second, third)
+    if given[1] is None and spare and _may_be_triples(table, first, second, spare[0]):
+        example, middle = str(table.sample(second)[0])[:60], second + 1
+        raise InputError(
+            f"{table.first.path}: column {middle} has names like {example!r}, and may "
+            "be the relation between the columns beside it. For one relation for each name, "
+            f"pass --relation-column {middle} (in TOML, relation_column = {middle}). Or else "
+            "name the column of the edges' destinations with --dst (in TOML, dst)."
+        )
     return first, second
 
 
@@ -126,22 +157,24 @@ def _too_few(table: Stream) -> InputError:
     )
 
 
-def _refuse_triples(table: Stream, *columns: int) -> None:
+def _may_be_triples(table: Stream, *columns: int) -> bool:
     """A few words between two columns of like ids may be the relations, and not an end."""
     if kind_of(table, columns[1]) != "text":
-        return
+        return False
+    names = [table.names[at] for at in columns]
+    if loose(names[1]) in ("relation", "relationship", "rel", "predicate"):
+        return True
     heads, middles, tails = (set(map(str, table.sample(at).to_pylist())) for at in columns)
-    are_words = kind_of(table, columns[2]) == "text"
-    is_named = loose(table.names[columns[1]]) in ("relation", "relationship", "rel", "predicate")
-    if not is_named and (middles & (heads | tails) or len(middles) >= len(tails) + are_words):
-        return
-    repeat = 2 * len(middles) <= len(table.sample(columns[1])) and not table.has_header
+    rows, are_words = len(table.sample(columns[1])), kind_of(table, columns[2]) == "text"
+    if middles & (heads | tails) or len(middles) >= len(tails) + are_words:
+        return False
+    if not are_words and 10 * len(tails) <= rows:  # Such as ratings.
+        return False
+    if table.has_header:
+        are_alike = _kind(names[0]) == _kind(names[2]) or len(names[0] + names[2]) == 2
+        return are_alike and bool(heads & tails)
+    prefix = os.path.commonprefix([*heads, *tails]) * are_words  # noqa: RUF071
+    if heads & tails or (prefix and not any(cell.startswith(prefix) for cell in middles)):
+        return True
     forms = [{re.sub(r"\d", "0", cell) for cell in cells} for cells in (heads, tails)]
-    if is_named or heads & tails or (repeat and (are_words or forms[0] & forms[1])):
-        middle = columns[1] + 1
-        raise InputError(
-            f"{table.first.path}: column {middle} has names like {min(middles)[:60]!r}, and may "
-            "be the relation between the columns beside it. For one relation for each name, "
-            f"pass --relation-column {middle} (in TOML, relation_column = {middle}). Or else "
-            "name the column of the edges' destinations with --dst (in TOML, dst)."
-        )
+    return 2 * len(middles) <= rows and (are_words or bool(forms[0] & forms[1]))

@@ -22,11 +22,11 @@ from ..in_memory import FrameFile
 from ..parquet import ParquetFile
 from ..schema import Banner, Frame, PathDate, Place, Reading, Ref, TableSource
 from .adjacency import AdjacencyFile
-from .dialect import BLANKS, check_no_header, loose
+from .dialect import BLANKS, check_no_header, is_blank, is_value, loose
 from .text import TextFile
 
 #: The row numbers that pandas saves unless told not to.
-_INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+_INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)*|__index_level_\d+__")
 
 File = TextFile | AdjacencyFile | ParquetFile | FrameFile | ArrangedFile
 
@@ -144,12 +144,23 @@ class Stream:
 
     def sample(self, column: int) -> pa.Array:
         """The first cells or, if they are all empty, the first that are not."""
+        if column not in self._samples and (cells := self._in_paths(column)):
+            # All of these are known, and one word among numbers makes them text.
+            words = [cell for cell in cells if not (is_value(cell) or is_blank(cell))]
+            self._samples[column] = pa.array((words or cells)[:SAMPLE_ROWS])
         if column not in self._samples:
             top = self.first.sample(column)
             self._samples[column] = top
             if _may_be_anything(top):
                 self._sample_further(column)
         return self._samples[column]
+
+    def _in_paths(self, column: int) -> list[str]:
+        """The values of a column that the files' paths give."""
+        if self._arrange is not None or column < self._stored.width:
+            return []
+        values = (of.get(self.names[column]) for of in self.paths.values())
+        return list(dict.fromkeys(filter(None, values)))
 
     def _sample_further(self, column: int) -> None:
         """One pass serves every column that starts empty."""

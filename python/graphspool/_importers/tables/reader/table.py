@@ -70,10 +70,17 @@ class Table(Stream):
         return ids.names_in(cells, separator, verbatim)
 
     def ends(
-        self, src: Ref | None, dst: Ref | None, others: list[Ref | None], is_described: bool = False
+        self,
+        src: Ref | None,
+        dst: Ref | None,
+        others: list[Ref | None],
+        kept: list[Ref] | None = None,
     ) -> tuple[int, int]:
-        """The columns of an edge's ends. Those that are not given are none of `others`."""
-        return ends.find_ends(self, src, dst, others, is_described)
+        """The columns of an edge's ends. Those that are not given are none of `others`.
+
+        A description gives `kept`, the columns that it stores as features and the like.
+        """
+        return ends.find_ends(self, src, dst, others, kept)
 
     def end_types(self, columns: tuple[int, int]) -> tuple[str, str] | None:
         """The node types that the ends' names give, or `None` if they are one."""
