@@ -260,7 +260,8 @@ def test_triples(load, top, spelling):
     assert by_relation(load(files, relation_column=2)) == {
         ("node", name, "node"): [(h, t) for h, r, t in rows if r == name] for name in ("NA", "is_a")
     }
-    assert named_edges(load(files, dst=3)) == [(h, t) for h, _, t in rows]
+    store = load(files, dst=3)
+    assert named_edges(store) == [(h, t) for h, _, t in rows] and "--relation-column" in store.notes
 
 
 def test_relations_of_a_column_take_their_own_rows(load, tmp_path):

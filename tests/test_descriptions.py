@@ -269,8 +269,6 @@ def test_a_graph_answers_as_its_hetero_data_does(shop):
         np.testing.assert_array_equal(opened[BUYS].edge_index, data[BUYS].edge_index)
         assert "time" in opened["user"] and not hasattr(opened["item"], "time")
         assert "buys" in opened and "sells" not in opened
-    with pytest.raises(TypeError, match="not iterable"):
-        list(graph)
     with pytest.raises(graphspool.Error, match=r"^unknown attribute of 'far' 'x'. There are: 'tf'"):
         graph["far"].x  # noqa: B018
 

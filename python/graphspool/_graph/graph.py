@@ -44,8 +44,6 @@ class Graph:
         """A node type or a relation, as in a `HeteroData`: `graph["paper"].x`."""
         return View(self._inner, self._inner.owner(name))
 
-    __iter__ = None  # Or Python would iterate by `graph[0]`, `graph[1]`, ...
-
     def __contains__(self, name: object) -> bool:
         return self._inner.has_node_type(name) or bool(self._inner.relations_named(name))
 

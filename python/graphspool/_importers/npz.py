@@ -11,7 +11,7 @@ from .archives import read_npz
 from .spec import Context, GraphSpec, NodeSpec, RelationSpec
 from .work import Appender, pieces, read_rows, row_ranges
 
-_INDICES = {
+_INDICES: dict[str, list[tuple[str, ...]]] = {
     "coo": [("row", "col"), ("coords",)],
     "csr": [("indptr", "indices")],
     "csc": [("indptr", "indices")],

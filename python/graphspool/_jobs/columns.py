@@ -46,8 +46,8 @@ def add_column(
     """
     check_name(name)
     graph = inner_graph(open_with(store, Settings.of(memory)))
-    given = dict(array) if isinstance(array, Mapping) else {of: array}
-    given = {graph.owner(owner): rows for owner, rows in given.items()}
+    named = array if isinstance(array, Mapping) else {of: array}
+    given = {graph.owner(owner): rows for owner, rows in named.items()}
     if of is not None and graph.owner(of) in given:
         given = {graph.owner(of): given[graph.owner(of)]}
     elif of is not None or not given:

@@ -37,8 +37,8 @@ def replay(old: InnerGraph, store: Path, settings: Settings) -> list[str]:
         return ", ".join(f"{name}{old.whose(owner)}" for owner, name in columns)
 
     notes = [f"derived {listed(made)}, as in {there}"] if made else []
-    owners: list[Owner] = [of for of in (*old.node_types, *old.row_owners) if graph.has(of)]
-    columns = [(of, name) for of in owners for name in old.columns(of)]
+    owners: list[Owner] = [*old.node_types, *old.row_owners]
+    columns = [(of, name) for of in owners if graph.has(of) for name in old.columns(of)]
     if lacking := [(of, name) for of, name in columns if name not in graph.columns(of)]:
         notes.append(f"{there} has {listed(lacking)}, and this store has not")
     if other := [of for of in columns if of in lost and of not in lacking]:

@@ -26,10 +26,10 @@ class ArrangedFile:
     def read(self, columns: list[int], block_bytes: int) -> Iterator[tuple[Any, Any, int]]:
         sources = {at: self._sources[at] for at in columns}
         stored = sorted({of for of in sources.values() if isinstance(of, int)}) or [0]
-        for arrays, *rest in self._file.read(stored, block_bytes):
+        for arrays, place, position in self._file.read(stored, block_bytes):
             count = len(arrays[stored[0]])
             own = {
                 at: arrays[of] if isinstance(of, int) else pa.repeat(of, count)
                 for at, of in sources.items()
             }
-            yield (own, *rest)
+            yield own, place, position

@@ -102,8 +102,8 @@ def bulk_schema(
         fields = _fields(table, roles, texts)
         if is_edges:
             named = "~label" if "~label" in names else None
-            name = (spaces[0], ANY_NAME if named else "to", spaces[1])
-            relation = EdgeRelation(name, "~from", "~to", fields, False, named)
+            triple = (spaces[0], ANY_NAME if named else "to", spaces[1])
+            relation = EdgeRelation(triple, "~from", "~to", fields, False, named)
             schema.edges.append(EdgeTable(source, reading, roles.unknown, [relation]))
             schema.typed |= named is not None
         else:

@@ -43,7 +43,11 @@ def lone_schema(table: Table, roles: Roles) -> Schema:
     taken = [*ends, *(table.column(ref) for ref in others if ref is not None)]
     columns = roles.columns
     if columns is None:
-        columns = numeric_columns(table, [at for at in table.named_columns() if at not in taken])
+        free = [at for at in table.named_columns() if at not in taken]
+        columns = numeric_columns(table, free)
+        middle = ends[0] + 1
+        if ends[1] == middle + 1 and middle in free and table.kind(middle) == "text":
+            table.note(f"if {table.names[middle]!r} names relations, see --relation-column")
 
     banner = table.banner
     # The letters of `h,r,t` and `s,p,o` name no types.

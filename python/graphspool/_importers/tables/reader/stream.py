@@ -40,7 +40,7 @@ class Stream:
         reading: Reading,
         refs: list[Ref],
         context: Context,
-        arrange: Callable[[Path], Arrangement] | None = None,
+        arrange: Callable[[Any], Arrangement] | None = None,
     ) -> None:
         """`arrange` gives each file's columns, in place of its own and those of its path."""
         self.source, self.reading, self.context, self._arrange = source, reading, context, arrange
