@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,10 +17,14 @@ from graphspool._graph import open_with
 NODES, HUBS, DEGREE = 100_000, np.arange(352, 416, 8), 20_000
 RANDOM = np.random.default_rng(0)
 X = RANDOM.random((NODES, 128), np.float32)
-#: Prints by how many MiB the peak of a job on `graph` passes the interpreter's own memory.
+#: Prints by how many MiB the peak of a job on `graph` passes the interpreter's own memory. That
+#: includes the extension's code, which is read in first.
 MEASURED = """
-import resource, sys, time, numpy as np, graphspool
-def mib(key): return next(int(of.split()[1]) for of in open("/proc/self/status") if key in of) >> 10
+import ctypes, resource, sys, time, numpy as np, graphspool
+def mib(key): return next(int(of.split()[1]) for of in open("/proc/self/status") if key in of)/1024
+for span, access, *_ in (of.split() for of in open("/proc/self/maps") if "graphspool/_core" in of):
+    pages = range(*(int(of, 16) for of in span.split("-")), 4096) if "r" in access else []
+    for page in pages: ctypes.string_at(page, 1)
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
 base, graph = mib("VmRSS"), graphspool.open(*sys.argv[1:4])
 {}
@@ -32,7 +37,7 @@ def measured(job, store, memory, scratch):
     line = [sys.executable, "-c", MEASURED.format(job), store, memory, scratch]
     done = subprocess.run(line, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr
-    return list(map(int, done.stdout.split()))
+    return list(map(float, done.stdout.split()))
 
 
 @pytest.fixture(scope="module")
@@ -177,17 +182,21 @@ def test_a_loader_that_is_dropped_stops_the_filling(store, tmp_path):
 
 @pytest.mark.parametrize("slows", [False, True])
 def test_the_plan_follows_a_disk_that_slows(tmp_path, slows):
-    """Few rows repeat, so a sweep gains nothing until scattered reads cost more than all of x."""
+    """Few rows repeat, so a sweep gains nothing until scattered reads cost more than all of x.
+
+    The planner goes by the clock, and a busy machine looks like a slower disk to it. So a batch's
+    reads take 40 ms, of which the model hides half: far more than a thread waits for a core.
+    """
     store, sign = make_store(tmp_path, random_arrays(160_000, 480_000, 64)), tmp_path / "sign"
-    slowdown = [str(sign), 50, 1]
-    graph = slow(store, tmp_path / "scratch", 20_000, 2e7, slowdown, hot_fraction=0)
-    loader = loader_of(graph, [3], nodes=np.arange(2400), batch_size=8, columns=["x"], epochs=1)
-    batches = iter(loader)
-    next(batches)
-    if slows:
-        sign.touch()
-    assert len(list(batches)) == 299
-    assert (loader.stats()["packed_batches"] > 200) == slows
+    slowdown = [str(sign), 5, 1]
+    graph = slow(store, tmp_path / "scratch", 800, 1.4e7, slowdown, hot_fraction=0)
+    loader = loader_of(graph, [3], nodes=np.arange(480), batch_size=8, columns=["x"], epochs=1)
+    for step, _ in enumerate(loader):
+        if slows and step == 0:
+            sign.touch()
+        time.sleep(0.02)
+    packed = loader.stats()["packed_batches"]
+    assert step == 59 and (packed > 30 if slows else packed == 0)
 
 
 def test_a_layer_of_layerwise_may_use_a_loader_of_the_same_graph(tmp_path):
