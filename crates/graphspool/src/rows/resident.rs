@@ -271,7 +271,12 @@ impl Resident {
 
 impl FileSource {
     /// Gives `sink` each checked block that starts in `range`, which counts from its first row.
-    fn read_checked_blocks(&self, io: &Io, range: Range<u64>, mut sink: impl FnMut(&[u8])) -> Result<()> {
+    fn read_checked_blocks(
+        &self,
+        io: &Io,
+        range: Range<u64>,
+        mut sink: impl FnMut(&[u8]),
+    ) -> Result<()> {
         let (mut at, end) = (self.offset + range.start, self.offset + range.end.min(self.bytes));
         let label = format!("loading {}", self.file.path().display());
         let task = io.monitor.task(label, end.saturating_sub(at), "B");
