@@ -173,8 +173,12 @@ mod tests {
         let sliced = |slice_width, copies| Shape { slice_width, block_rows: None, copies };
         assert_eq!(cite.choose(2 << 30, speeds), sliced(768, false));
         assert_eq!(cite.choose(200_000_000, speeds), sliced(96, true));
-        let slow_writes = Speeds { temporary_write: 20e6, ..speeds };
+        let slow_writes = Speeds { temporary_write: 50e6, ..speeds };
         assert_eq!(cite.choose(200_000_000, slow_writes), sliced(96, false));
+        // Tiles of whole rows read `X` 31 times, but write no unfinished results.
+        let slower_writes = Speeds { temporary_write: 20e6, ..speeds };
+        let whole_rows = Shape { slice_width: 768, block_rows: Some(32_259), copies: false };
+        assert_eq!(cite.choose(200_000_000, slower_writes), whole_rows);
         assert!(cite.choose(1_000_000, speeds).block_rows.is_some());
         let few_rows = Sizes { rows: 10_000, edges: 200_000, ..cite };
         assert_eq!(few_rows.choose(200_000_000, speeds).block_rows, Some(10_000));
