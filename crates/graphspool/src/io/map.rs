@@ -103,7 +103,7 @@ impl Mapping {
 
     /// Stops holding the pages from `offset` on. They are read again if touched.
     pub fn release_from(&self, offset: usize) {
-        let offset = offset.next_multiple_of(super::PAGE_BYTES);
+        let offset = offset.next_multiple_of(rustix::param::page_size());
         if offset < self.map.len() {
             let bytes = self.map.len() - offset;
             // SAFETY: the mapping is shared and read-only, so its contents do not change.
