@@ -2,9 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install
 DEMO := build/demo
+ARCH := $(shell uname -m)
 SOURCES := $(shell find crates -name '*.rs' -o -name Cargo.toml) Cargo.toml
 
-.PHONY: setup demo test test-rust test-python lint lint-rust lint-python wheel bench
+.PHONY: setup demo test test-rust test-python test-install test-aarch64
+.PHONY: lint lint-rust lint-python docs wheel licenses bench
 
 setup: .venv/.built
 
@@ -31,6 +33,19 @@ test-rust:
 test-python: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --durations 15
 
+# This wheel is linked for this machine alone, so that the engine of `setup` is not compiled again.
+test-install: setup
+	$(INSTALL) --quiet maturin
+	rm -rf build/wheel
+	$(BIN)/maturin build --release --out build/wheel
+	PYTHON=$(PYTHON) .ci/try-install build/wheel/*.whl
+
+# On x86-64, with Debian's qemu-user and gcc-aarch64-linux-gnu, and Rust's aarch64 target.
+test-aarch64:
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu' \
+		cargo test --quiet --package graphspool --lib --target aarch64-unknown-linux-gnu
+
 lint: lint-rust lint-python
 
 lint-rust:
@@ -43,8 +58,20 @@ lint-python: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+docs: | $(BIN)/pip
+	$(INSTALL) --quiet --group docs
+	$(BIN)/mkdocs build --strict --site-dir build/site
+
+# Zig links against an old glibc, and for another processor too: make wheel ARCH=aarch64
 wheel: | $(BIN)/pip
-	$(BIN)/pip wheel --no-deps --wheel-dir dist .
+	$(INSTALL) --quiet --group wheel
+	$(BIN)/python .ci/notices.py
+	PATH="$(CURDIR)/$(BIN):$$PATH" maturin build --release --zig --out dist \
+		--target $(ARCH)-unknown-linux-gnu --compatibility manylinux_2_28
+	$(BIN)/maturin sdist --out dist
+
+licenses:
+	cargo deny check licenses
 
 # The peers come from conda-forge, through micromamba: PyG from pip has no neighbour sampler.
 .envs/pyg:
