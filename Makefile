@@ -65,10 +65,11 @@ docs: | $(BIN)/pip
 # Zig links against an old glibc, and for another processor too: make wheel ARCH=aarch64
 wheel: | $(BIN)/pip
 	$(INSTALL) --quiet --group wheel
+	rm -f LICENSE-THIRD-PARTY LICENSE-RUST-LIBRARY.html
+	$(BIN)/maturin sdist --out dist
 	$(BIN)/python .ci/notices.py
 	PATH="$(CURDIR)/$(BIN):$$PATH" maturin build --release --zig --out dist \
 		--target $(ARCH)-unknown-linux-gnu --compatibility manylinux_2_28
-	$(BIN)/maturin sdist --out dist
 
 licenses:
 	cargo deny check licenses
