@@ -1,4 +1,4 @@
-"""Runs every python, sh and toml example in the README and the docs.
+"""Runs every python, sh and toml example in the README and the docs, but the tutorial's.
 
 Each runs in a folder of its own with the files that it names, which `prepared` makes small. What an
 example takes for granted, such as `graph` or `model`, is in `names_for`.
@@ -33,6 +33,7 @@ from graphspool.lightning import DataModule
 from graphspool.pyg import NeighborLoader
 
 ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 #: Commands that are not run, and why.
 SKIPPED = {
     r"pip install |source ": "it installs",
@@ -60,7 +61,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning")
 
 def examples():
     fence = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.M | re.S)
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+    for page in (of for of in PAGES if of.name != "tutorial.md"):  # it has test_tutorial.py
         text = page.read_text()
         for found in fence.finditer(text):
             if found[2] not in ("", "text"):
@@ -270,7 +271,7 @@ def test_the_demo_learns(tmp_path, monkeypatch):
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name}: {path}"
