@@ -17,9 +17,20 @@ _ENGINE: PerProcess[_core.Engine] = PerProcess()
 class Array(Rows):
     """A read-only array in a `.npy` or a raw file, indexed as numpy's arrays are.
 
-    Rows are read directly, many at a time, with no page cache and no read-ahead. A file with no
-    header needs `dtype` and `shape`, in which one length may be -1. The arguments are those of
-    `np.memmap` and `np.load`. It pickles, and works in forked DataLoader workers.
+    Rows are read directly, many at a time, with no page cache and no read-ahead. The arguments are
+    those of `np.memmap` and `np.load`. It pickles, and works in forked DataLoader workers.
+
+    Args:
+        filename: the file's path.
+        dtype, shape: needed for a file with no header. One length in `shape` may be -1.
+        mode, mmap_mode: only "r".
+        offset: how many bytes to skip at the start of the file.
+        order: "C" or "F", for a file with no header. "F" costs a read for each element.
+
+    Example:
+        >>> np.save("features.npy", np.arange(8).reshape(4, 2))
+        >>> graphspool.Array("features.npy")[[3, 0]].tolist()
+        [[6, 7], [0, 1]]
     """
 
     def __init__(

@@ -10,7 +10,15 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
 class Error(Exception):
-    """The base of everything that graphspool raises."""
+    """The base of everything that graphspool raises.
+
+    Example:
+        >>> try:
+        ...     graphspool.open("absent.gs")
+        ... except graphspool.Error as error:
+        ...     print(isinstance(error, FileNotFoundError))
+        True
+    """
 
 
 class InputError(Error, ValueError):
@@ -26,7 +34,15 @@ class OutOfRangeError(Error, IndexError, ValueError):
 
 
 class BudgetError(Error, ValueError):
-    """The work does not fit in `memory=`."""
+    """The work does not fit in `memory=`. The message names a budget that works.
+
+    Example:
+        >>> try:
+        ...     list(graphspool.Loader(graphspool.open("papers.gs", memory="1KiB"), [2]))
+        ... except graphspool.BudgetError:
+        ...     print("too small")
+        too small
+    """
 
 
 class StorageError(Error, OSError):

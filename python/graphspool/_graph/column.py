@@ -52,7 +52,18 @@ class InnerColumn(Rows):
 
 
 class Column(Rows):
-    """What `graph.column()` gives: rows that are read on demand, and indexed as in numpy."""
+    """What `graph.column()` gives: rows that are read on demand, and indexed as in numpy.
+
+    Attributes:
+        shape, dtype, ndim, size, itemsize, nbytes: as in numpy.
+        names: from tables, what each class number or each place in a row stands for; or None.
+        derivation: how `derive` made it, or None.
+
+    Example:
+        >>> labels = graphspool.open("papers.gs").column("y")
+        >>> labels[[0, 3]], labels.names
+        (array([0, 1]), ['art', 'law'])
+    """
 
     #: From tables: what each class number, or each place in a row, stands for.
     names: list[str] | None = None

@@ -22,6 +22,18 @@ class Graph:
 
     Wherever a method takes a node type or a relation, it may be left out if there is only one,
     and a relation may go by its middle name if no other has it.
+
+    Attributes:
+        typed: false for a graph with just the node type "node" and the relation "to".
+        node_types: their names.
+        relations: each as `(source type, name, destination type)`.
+
+    Example:
+        >>> graph = graphspool.open("papers.gs")
+        >>> graph.relations
+        [('node', 'to', 'node')]
+        >>> graph["node"].x.shape
+        (4, 1)
     """
 
     def __init__(self, inner: InnerGraph) -> None:
@@ -53,7 +65,12 @@ class Graph:
         return list(self.relations)
 
     def metadata(self) -> tuple[list[str], list[RelationName]]:
-        """The node types and the relations, as `to_hetero` takes them."""
+        """The node types and the relations, as `to_hetero` takes them.
+
+        Example:
+            >>> graphspool.open("papers.gs").metadata()
+            (['node'], [('node', 'to', 'node')])
+        """
         return list(self.node_types), self.edge_types
 
     @property
@@ -73,33 +90,94 @@ class Graph:
         return widths if self.typed else sum(widths.values())
 
     def num_nodes(self, node_type: str | None = None) -> int:
+        """The number of nodes of one type.
+
+        Args:
+            node_type: by default the only one.
+
+        Example:
+            >>> graphspool.open("papers.gs").num_nodes()
+            4
+        """
         return self._inner.count(self._inner.node_type(node_type))
 
     def num_edges(self, relation: Owner | None = None) -> int:
-        """The number of edge ids. One that `--undirected` doubled and did not merge counts once."""
+        """The number of edge ids. A link that `--undirected` doubled and did not merge has one.
+
+        Args:
+            relation: by default the only one.
+
+        Example:
+            >>> graphspool.open("papers.gs").num_edges()
+            4
+        """
         return self._inner.count(self._inner.relation(relation))
 
     def columns(self, of: Owner | None = None) -> list[str]:
-        """The names of the columns of a node type or of a relation."""
+        """The names of the columns of a node type or of a relation.
+
+        Args:
+            of: a node type or a relation. By default the only node type.
+
+        Example:
+            >>> graph = graphspool.open("papers.gs")
+            >>> graph.columns(), graph.columns("to")
+            (['x', 'y'], ['time'])
+        """
         return list(self._inner.columns(self._inner.owner(of)))
 
     def column(self, name: str, of: Owner | None = None) -> Column:
-        """A column, indexed by node or edge id as a numpy array is, and read on demand."""
+        """A column, indexed by node or edge id as a numpy array is, and read on demand.
+
+        Args:
+            name: the column's name.
+            of: a node type or a relation, if several have that name.
+
+        Example:
+            >>> graphspool.open("papers.gs").column("x")[[2, 0]].tolist()
+            [[3.0], [1.0]]
+        """
         owner = self._inner.owner_with(of, name, self._inner.columns)
         return named_column(self._inner, name, owner)
 
     def splits(self, of: Owner | None = None) -> list[str]:
-        """The names of the splits of a node type or of a relation."""
+        """The names of the splits of a node type or of a relation.
+
+        Args:
+            of: a node type or a relation. By default the only node type.
+
+        Example:
+            >>> sorted(graphspool.open("papers.gs").splits())
+            ['test', 'train', 'val']
+        """
         return self._inner.splits(self._inner.owner(of))
 
     def split(self, name: str, of: Owner | None = None) -> np.ndarray:
-        """The node or edge ids of a split. A boolean column `NAME_mask` is a split too."""
+        """The node or edge ids of a split. A boolean column `NAME_mask` is a split too.
+
+        Args:
+            name: the split's name.
+            of: a node type or a relation, if several have that name.
+
+        Example:
+            >>> graphspool.open("papers.gs").split("train")
+            array([0, 1])
+        """
         owner = self._inner.owner_with(of, name, self._inner.splits)
         rows = self._inner.split_rows(name, owner)
         return np.concatenate(list(parts_where(rows))) if rows.dtype == bool else rows[:]
 
     def edge_index(self, ids: Any = None, relation: Owner | None = None) -> np.ndarray:
-        """The sources and destinations of edges, by edge id (by default all), as `[2, E]`."""
+        """The sources and destinations of edges, as `[2, E]`.
+
+        Args:
+            ids: edge ids. By default all.
+            relation: by default the only one.
+
+        Example:
+            >>> graphspool.open("papers.gs").edge_index([0, 1, 3]).tolist()
+            [[0, 1, 3], [1, 2, 0]]
+        """
         relation = self._inner.relation(relation)
         rows = np.arange(self._inner.count(relation)) if ids is None else np.asarray(ids)
         if rows.size and rows.dtype.kind not in "iu":
@@ -108,13 +186,32 @@ class Graph:
         return self._inner.ends(relation, rows).astype(np.int64, order="C")
 
     def original_ids(self, ids: Any, node_type: str | None = None) -> np.ndarray:
-        """The ids that nodes had in their tables: integers if all were, and otherwise strings."""
+        """The ids that nodes had in their tables: integers if all were, and otherwise strings.
+
+        Args:
+            ids: the nodes' numbers in the graph, such as a batch's `n_id`.
+            node_type: by default the only one.
+
+        Example:
+            >>> graphspool.open("papers.gs").original_ids([3, 0]).tolist()
+            ['d', 'a']
+        """
         return self._original_ids(node_type).originals(ids)
 
     def node_ids(
         self, originals: Any, node_type: str | None = None, *, missing: int | None = None
     ) -> np.ndarray:
-        """The nodes that had these ids in their tables. An unknown id raises, or is `missing`."""
+        """The numbers of the nodes that had these ids in their tables.
+
+        Args:
+            originals: ids as the tables had them.
+            node_type: by default the only one.
+            missing: the number to give for an unknown id. By default such an id raises.
+
+        Example:
+            >>> graphspool.open("papers.gs").node_ids(["d", "z"], missing=-1).tolist()
+            [3, -1]
+        """
         return self._original_ids(node_type).nodes(originals, missing)
 
     def _original_ids(self, node_type: str | None) -> OriginalIds:
@@ -122,11 +219,24 @@ class Graph:
         return OriginalIds(inner.store, inner.node_entry(inner.node_type(node_type)))
 
     def extras(self) -> list[str]:
-        """The names that `extra` takes."""
+        """The names that `extra` takes.
+
+        Example:
+            >>> graphspool.open("links.gs").extras()  # imported from a link task of OGB
+            ['val_edge']
+        """
         return list(self._inner.extras())
 
     def extra(self, name: str) -> Column:
-        """An array that the import kept beside the graph, such as OGB's held-out links."""
+        """An array that the import kept beside the graph, such as OGB's held-out links.
+
+        Args:
+            name: one of `extras()`.
+
+        Example:
+            >>> graphspool.open("links.gs").extra("val_edge")[0]  # from a link task of OGB
+            array([0, 2])
+        """
         extras = self._inner.extras()
         if name not in extras:
             raise unknown("extra array", name, extras)
@@ -143,12 +253,24 @@ class Graph:
         aligned: bool = False,
         seed: int = 0,
     ) -> "Graph":
-        """This graph with the splits "train", "val" and "test" on the edges of `relations`.
+        """This graph with edge splits "train", "val" and "test". The store is unchanged.
 
-        Edges fall into them at random, or with `time_attr` by time: the newest `test` share is
-        "test" and the `val` share before it is "val", unless `at` gives the times at which those
-        two start. With `aligned`, row i of every relation goes where row i of the first does.
         Loaders of the result keep held-out edges out of their message passing.
+
+        Args:
+            relations: a relation, or a list of them. By default the only one.
+            val, test: their shares of the edges, which are met approximately.
+            time_attr: a column of times. The newest edges are then "test", and those before them
+                "val". By default the split is random.
+            at: the times at which "val" and "test" start, in place of the shares.
+            aligned: row i of every relation describes one event, and goes where that of the first
+                relation does.
+            seed: for a random split.
+
+        Example:
+            >>> graph = graphspool.open("papers.gs").split_edges(time_attr="time", at=(3, 4))
+            >>> [graph.split(name, "to").tolist() for name in ("train", "val", "test")]
+            [[0, 1], [2], [3]]
         """
         inner = copy.copy(self._inner)
         if not isinstance(relations, Collection) or _is_one_relation(relations, inner):

@@ -22,6 +22,7 @@ def open(
     """Open a store by its path, or wrap a PyG `Data` or `HeteroData` without copying its columns.
 
     Args:
+        store: the path of a store, or the PyG object.
         memory: the budget for all its loaders, on all ranks of this host. By default half of the
             machine's memory, or of the container's.
         scratch: a folder on a local disk, for hot rows and packs. By default `~/.cache/graphspool`.
@@ -29,6 +30,11 @@ def open(
         threads: for sampling and gathering. By default this process's share of the cores.
         io: `"pread"` to do without io_uring, and `"buffered"` without direct I/O as well.
         hot_fraction: keep at most this share of each column in memory, as a larger graph would.
+
+    Example:
+        >>> graph = graphspool.open("papers.gs", memory="1GiB")  # help(graphspool) makes this store
+        >>> graph.num_nodes(), graph.columns()
+        (4, ['x', 'y'])
     """
     settings = Settings.of(memory, scratch, scratch_size, threads, io, hot_fraction)
     return open_source(store, settings)

@@ -37,12 +37,19 @@ def add_column(
     """Copy `array` into the store at `store`, whole or not at all. Open the store again to see it.
 
     Args:
+        store: the path of the store.
+        name: the new column's name.
         array: a row for each node or edge: an array, a tensor, a `graphspool.Array` or a `Column`.
             Or a dict of those by node type or relation, as `layerwise` returns for a typed graph.
         of: the node type or the relation that gets the column. By default the only node type.
             With a dict, the only entry to store.
         overwrite: allow `name` to be that of an existing column.
         memory: the budget. By default half of the machine's memory.
+
+    Example:
+        >>> graphspool.add_column("papers.gs", "year", np.array([1999, 2004, 2010, 2021]))
+        >>> graphspool.open("papers.gs").column("year")[[3, 0]]
+        array([2021, 1999])
     """
     check_name(name)
     graph = inner_graph(open_with(store, Settings.of(memory)))

@@ -54,6 +54,8 @@ def derive(
     one it includes `error`, which says how far the values that readers get are from the original.
 
     Args:
+        store: the path of the store.
+        column: the name of the column to start from.
         operation: "mean" or "sum" of the neighbours' `column`; "propagate", which makes a column
             for each hop; "standard" or "minmax" scaling of `column`; "cast"; or "quantize", which
             stores floats in fewer bits.
@@ -74,6 +76,11 @@ def derive(
             degrees, as GCN does; "mean"; or "sum".
         self_loops: for "propagate", give each node that has none an edge from itself.
         weights: with `over`, an edge column that weighs the edges.
+
+    Example:
+        >>> made = graphspool.derive("papers.gs", "mean", "x", name="x_of_citers")
+        >>> graphspool.open("papers.gs").column("x_of_citers")[:].tolist()
+        [[4.0], [1.0], [2.0], [3.0]]
     """
     one_of(operation, "operation", OPERATIONS)
     if not isinstance(column, str):

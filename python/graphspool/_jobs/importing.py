@@ -28,6 +28,8 @@ def import_graph(
     The store appears whole or not at all. Returns notes on what was inferred or left out.
 
     Args:
+        source: a file, a folder or a glob in a form that `docs/importing.md` lists, or an object.
+        store: the path of the new store.
         undirected: make each relation within one node type symmetric, and give any other a
             `rev_NAME` that shares its columns.
         copy: if false, columns stay in their files, which must then not change.
@@ -38,6 +40,12 @@ def import_graph(
         table_options: for a lone edge table, those of `graphspool import`: `src`, `dst`, `time`,
             `columns`, `relation_column`, `bipartite`, `unknown`, `header`, `delimiter`, `encoding`,
             `comments`, `decimal`, `dates`, `verbatim` and `adjacency`.
+
+    Example:
+        >>> np.savez("path.npz", edge_index=[[0, 1, 2], [1, 2, 3]], x=np.ones((4, 8)))
+        >>> notes = graphspool.import_graph("path.npz", "path.gs", undirected=True)
+        >>> graphspool.open("path.gs").num_edges()
+        6
     """
     settings, overwrite = Settings.of(memory), flag(overwrite, "overwrite")
     old = None if like is None else inner_graph(open_with(absolute(like, "like"), settings))

@@ -34,7 +34,20 @@ class Pending:
 
 @dataclass(frozen=True)
 class Block:
-    """One layer's bipartite graph. Its nodes of each type are the first ones of the batch."""
+    """One layer's bipartite graph, as `batch.blocks()` gives it.
+
+    Attributes:
+        num_src, num_dst: by node type, how many of the batch's first nodes the layer reads, and
+            how many it computes.
+        edge_index: by relation, the edges' ends as places in the batch, `[2, E]`.
+        edges: by relation, which of the batch's edges these are, as a slice.
+
+    Example:
+        >>> batch = next(iter(graphspool.Loader("papers.gs", [2, 2], nodes=[2])))
+        >>> first = batch.blocks()[0]
+        >>> first.num_src, first.num_dst
+        ({'node': 3}, {'node': 2})
+    """
 
     num_src: dict[str, int]
     num_dst: dict[str, int]
@@ -48,8 +61,19 @@ class Block:
 class Batch:
     """A sampled subgraph with its rows, as numpy arrays that are the holder's to keep.
 
-    `nodes` and `edges` have the fields of each node type and relation, as `batch[name]` does.
-    In an untyped graph they are attributes too: `batch.x`, `batch.edge_index`.
+    In an untyped graph its fields are attributes: `batch.x`, `batch.edge_index`. In a typed one,
+    `batch[name]` is a dict of them. `docs/loaders.md` lists the fields.
+
+    Attributes:
+        nodes, edges: the fields of each node type, and of each relation.
+        typed: whether the graph is.
+
+    Example:
+        >>> batch = next(iter(graphspool.Loader("papers.gs", [2, 2], nodes=[2])))
+        >>> batch.n_id, batch.batch_size  # the seed, and then a node for each hop
+        (array([2, 1, 0]), 1)
+        >>> batch.x.tolist()
+        [[3.0], [2.0], [1.0]]
     """
 
     nodes: dict[str, Fields]
@@ -103,7 +127,13 @@ class Batch:
         return f"Batch({typed if self.typed else show(self._fields())})"
 
     def blocks(self) -> list[Block]:
-        """The bipartite graph of each layer of a model, the input layer's first."""
+        """The bipartite graph of each layer of a model, the input layer's first.
+
+        Example:
+            >>> batch = next(iter(graphspool.Loader("papers.gs", [2, 2], nodes=[2])))
+            >>> [block.num_dst["node"] for block in batch.blocks()]
+            [2, 1]
+        """
         if any("num_sampled_nodes" not in fields for fields in self.nodes.values()):
             raise InputError("blocks need edges grouped by hop. Use subgraph_type='directional'.")
         nodes = {t: np.cumsum(of["num_sampled_nodes"]).tolist() for t, of in self.nodes.items()}

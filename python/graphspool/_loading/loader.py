@@ -84,7 +84,7 @@ def _take_with_negatives(take: Cutter, count: int, shift: bool, ids: np.ndarray)
 class Loader(Passes):
     """Mini-batches of sampled neighbourhoods with their rows, within the graph's memory budget.
 
-    `docs/loaders.md` describes every argument.
+    `docs/loaders.md` has the details of every argument.
 
     Args:
         graph: a `Graph`, the path of a store, or a PyG `Data` or `HeteroData`.
@@ -94,6 +94,7 @@ class Loader(Passes):
             By default all nodes.
         edges: seed links in place of nodes: pairs `[2, E]`, edge ids, a mask, a split's name, a
             relation, `(relation, any of those)`, or a dict by relation.
+        batch_size: how many seeds a batch has.
         sampler: gives an epoch's positions among the seeds, in order.
         batch_sampler: gives the positions of each batch.
         seed: with the epoch and a batch's index, decides everything random in it.
@@ -105,11 +106,38 @@ class Loader(Passes):
         device: deliver torch tensors there, copied while the consumer has the batch before.
         dtype: convert `x` and `edge_attr` on the device, or the fields that a dict names.
         device_memory: keep so many bytes of the hottest rows on the device.
-        **sampling: `shuffle`, `drop_last`, `columns`, `replace`, `disjoint`, `subgraph_type`,
-            `layers`, `shared_fanout`, `weight_attr`, `time_attr`, `temporal_strategy`,
-            `strict_time`, `time_window`, `input_time`, `edge_label`, `edge_label_time`,
-            `neg_sampling`, `filter_negatives`, `exclude_targets`, `aligned`, `held_out`, and
-            `fold`, which `docs/folding.md` describes.
+        **sampling: any of the following.
+        shuffle: take the seeds in a new order in each epoch.
+        drop_last: leave out a short last batch.
+        columns: the names of the columns to load, or a dict of those by node type and relation. By
+            default all.
+        replace: draw neighbours with replacement.
+        disjoint: give each seed a subgraph of its own.
+        subgraph_type: `"directional"` for the sampled edges, `"bidirectional"` for their reverses
+            too, or `"induced"` for all edges among the sampled nodes.
+        layers: in each hop, sample again for every node so far, as DGL does.
+        shared_fanout: a node takes the fan-out from all its relations together.
+        weight_attr: an edge column to draw in proportion to.
+        time_attr: a column of times. Each seed then sees only what is no later than itself.
+        temporal_strategy: `"uniform"`, or `"last"` for the newest edges.
+        strict_time: a seed sees only what is earlier than itself.
+        time_window: a seed sees only what is at most this much older.
+        input_time, edge_label_time: a time for each seed node, or each seed link.
+        edge_label: a label for each seed link: an array, or a column's name.
+        neg_sampling: add random pairs: `"binary"`, `"triplet"`, or `(mode, amount)`.
+        filter_negatives: take no real link as a negative.
+        exclude_targets: hide a batch's own links from its message passing.
+        aligned: row i of each relation among the seeds is one event, and goes in one batch.
+        held_out: the edge splits to hide. By default "val" and "test", or for test links "test".
+        fold: `"mean"`, `"sum"` or `"max"`: reduce the last hop to one row for each node and
+            relation. `docs/folding.md` says which models allow that.
+
+    Example:
+        >>> graph = graphspool.open("papers.gs", memory="1GiB")
+        >>> for batch in graphspool.Loader(graph, [10, 10], nodes="train", batch_size=1):
+        ...     print(batch.n_id, batch.y[: batch.batch_size])
+        [0 3 2] [0]
+        [1 0 3] [1]
     """
 
     #: The first release's pickles lack it.
@@ -371,7 +399,16 @@ class Loader(Passes):
         return None, (positions, np.minimum(ends, len(positions)))
 
     def __call__(self, positions: Any) -> Any:
-        """One freshly sampled batch of the seeds at these positions."""
+        """One freshly sampled batch, apart from any epoch.
+
+        Args:
+            positions: which seeds to take, by their places among the loader's.
+
+        Example:
+            >>> loader = graphspool.Loader("papers.gs", [2], batch_size=1, seed=0)
+            >>> loader([3]).n_id
+            array([3, 2])
+        """
         self._follow(between_passes=True)
         chosen = self._positions(positions)
         self._calls += 1
@@ -386,6 +423,13 @@ class Loader(Passes):
 
         Returns:
             The largest difference. If rounding cannot explain it, an error says what may.
+
+        Example:
+            >>> def forward(batch):  # the sum of the seed's neighbours
+            ...     sources, destinations = batch.edge_index
+            ...     return batch.x[sources[destinations == 0]].sum(0)
+            >>> graphspool.Loader("papers.gs", [2], nodes=[0], fold="sum").check_fold(forward)
+            0.0
         """
         self._follow(between_passes=True)
         options, count = self._options, self._request.count
@@ -428,6 +472,11 @@ class Loader(Passes):
         """The plan, the split of the budget, and the predicted time for an epoch.
 
         It prepares what the first pass would, such as the hot rows.
+
+        Example:
+            >>> print(graphspool.Loader("papers.gs", [2]).explain())
+            plan: direct: every row is in memory
+            memory budget: ...
         """
         self._follow()
         which = self._pass(self._next.epoch, shard=self._sharding.shard())
@@ -448,10 +497,17 @@ class Loader(Passes):
         Resuming needs the same `seed`, budget and `max_size`; otherwise the spool starts afresh.
 
         Args:
+            path: a new folder.
+            epochs: how many to write.
             topology_only: keep only the subgraphs. A replay then takes its rows from the store.
             world_size: lay the batches out in a folder for each of so many ranks.
             max_size: make the spool fit this, by sharing rows among batches, which slows a replay.
                 By default it shrinks only if the free space would not hold it.
+
+        Example:
+            >>> graphspool.Loader("papers.gs", [2], seed=0).spool("papers.spool", epochs=3)
+            >>> graphspool.Spool("papers.spool").epochs
+            3
         """
         self._follow(between_passes=True, by_content=True)
         epochs = whole_number(epochs, "epochs", 1, 2**31)

@@ -169,13 +169,31 @@ class Passes(ABC):
         return EpochSetter(self, self._own_sampler())
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass this epoch. A state that was loaded for it stays in force."""
+        """Make the next pass this epoch. A state that was loaded for it stays in force.
+
+        Args:
+            epoch: its number, from 0.
+
+        Example:
+            >>> loader = graphspool.Loader("papers.gs", [2], batch_size=1, seed=0)
+            >>> loader.set_epoch(5)
+            >>> loader.state_dict()["epoch"]
+            5
+        """
         if whole_number(epoch, "epoch", 0, 2**31) != self._next.epoch:
             self._next = Position(int(epoch))
         self._unfinished = None
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that was delivered. One rank's state serves them all."""
+        """The place after the last batch that was delivered. One rank's state serves them all.
+
+        Example:
+            >>> loader = graphspool.Loader("papers.gs", [2], batch_size=1, seed=0)
+            >>> batch = next(iter(loader))
+            >>> state = loader.state_dict()
+            >>> state["epoch"], state["step"]
+            (0, 1)
+        """
         at = self._unfinished or self._next
         return {
             "version": STATE_VERSION,
@@ -188,7 +206,19 @@ class Passes(ABC):
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from `state`, with the rest of its epoch."""
+        """Make the next pass go on from `state`, with the rest of its epoch.
+
+        Args:
+            state: what `state_dict()` returned, for a loader with the same arguments.
+
+        Example:
+            >>> loader = graphspool.Loader("papers.gs", [2], batch_size=1, seed=0)
+            >>> first = next(iter(loader))
+            >>> resumed = graphspool.Loader("papers.gs", [2], batch_size=1, seed=0)
+            >>> resumed.load_state_dict(loader.state_dict())
+            >>> [int(batch.n_id[0]) for batch in resumed]
+            [1, 2, 3]
+        """
         own = self.state_dict()
         if not (isinstance(state, Mapping) and "version" in state):
             raise InputError("this is not a loader's state. Give what state_dict() returned.")
@@ -339,6 +369,12 @@ class Passes(ABC):
 
         With `device=`, `device_rows` came from the tier and `sent_bytes` were copied. The stages
         are then what the sending thread waited for, a batch ahead of the consumer.
+
+        Example:
+            >>> loader = graphspool.Loader("papers.gs", [2], batch_size=1, seed=0)
+            >>> batches = list(loader)
+            >>> loader.stats()["batches"]
+            4
         """
         found = json.loads(self._engine().stats())
         waits = found.pop("wait")

@@ -47,13 +47,21 @@ class Spool(Passes):
     batch `i`, counting on through the epochs.
 
     Args:
+        path: the folder that `loader.spool` or `graphspool spool` wrote.
         memory: the budget. With less than the spool was written under, a replay is slower.
         shuffle: take each epoch's batches in a new order. What is in a batch stays the same.
+        seed: decides that order.
+        scratch, scratch_size: as for `graphspool.open`.
         graph: for a topology-only spool, its store, if that has moved or is already open.
         plan: for a topology-only spool, as for `Loader`.
         shard, rank, world_size: as for `Loader`. Under the world size that the spool was written
             for, a rank reads only its own folder.
         device, dtype, device_memory: as for `Loader`.
+
+    Example:
+        >>> graphspool.Loader("papers.gs", [2], batch_size=2).spool("papers.spool", epochs=3)
+        >>> [batch.n_id.tolist() for batch in graphspool.Spool("papers.spool")]
+        [[0, 1, 3], [2, 3, 1]]
     """
 
     def __init__(

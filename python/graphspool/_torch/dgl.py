@@ -20,6 +20,17 @@ class DataLoader:
 
     That is `(input_nodes, output_nodes, blocks)`. Where the seeds are links, the second is a graph
     of them and their negatives over the output nodes, with `edata["edge_label"]`.
+
+    Args:
+        loader: a `graphspool.Loader` or `Spool`, made without `device=`.
+        device: where the blocks go.
+
+    Example:
+        >>> import graphspool.dgl
+        >>> source = graphspool.Loader("papers.gs", [10, 10], nodes=[2])
+        >>> for input_nodes, output_nodes, blocks in graphspool.dgl.DataLoader(source):
+        ...     print(input_nodes, output_nodes, len(blocks))
+        tensor([2, 1, 0]) tensor([2]) 2
     """
 
     def __init__(self, loader: Any, device: str | torch.device = "cpu") -> None:
@@ -29,13 +40,40 @@ class DataLoader:
         return len(self._loader)
 
     def set_epoch(self, epoch: int) -> None:
+        """Make the next pass this epoch.
+
+        Args:
+            epoch: its number, from 0.
+
+        Example:
+            >>> import graphspool.dgl
+            >>> source = graphspool.Loader("papers.gs", [10, 10], nodes=[2])
+            >>> graphspool.dgl.DataLoader(source).set_epoch(5)
+            >>> source.state_dict()["epoch"]
+            5
+        """
         self._loader.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[tuple[Any, Any, list[Any]]]:
         return map(self._convert, self._loader)
 
     def check_fold(self, forward: Callable[[Any], Any]) -> float:
-        """As `Loader.check_fold`. `forward` is given what this loader yields."""
+        """Compare a model's outputs on one batch, plain and folded, as `Loader.check_fold` does.
+
+        Args:
+            forward: gives the seeds' outputs for what this loader yields.
+
+        Example:
+            >>> import graphspool.dgl
+            >>> from dgl.nn import SAGEConv
+            >>> conv = SAGEConv(1, 4, "mean")
+            >>> def forward(batch):
+            ...     _, _, (block,) = batch
+            ...     return conv(block, block.srcdata["x"])
+            >>> source = graphspool.Loader("papers.gs", [10], fold="mean")
+            >>> graphspool.dgl.DataLoader(source).check_fold(forward) < 1e-5
+            True
+        """
         if not hasattr(self._loader, "check_fold"):
             raise InputError("a spool has no plain batches. Check the loader that wrote it.")
         return self._loader.check_fold(lambda batch: forward(self._convert(batch)))
@@ -56,7 +94,18 @@ class DataLoader:
 
 
 def to_blocks(batch: Batch, device: str | torch.device = "cpu") -> list[Any]:
-    """A block for each layer, the input layer's first, with ids and all the loaded columns."""
+    """A block for each layer, the input layer's first, with ids and all the loaded columns.
+
+    Args:
+        batch: one of `graphspool.Loader` or `Spool`.
+        device: where the blocks go.
+
+    Example:
+        >>> import graphspool.dgl
+        >>> source = graphspool.Loader("papers.gs", [10, 10], nodes=[2])
+        >>> [block.num_dst_nodes() for block in graphspool.dgl.to_blocks(next(iter(source)))]
+        [2, 1]
+    """
     if not isinstance(batch, Batch):
         raise InputError(f"expected a batch of graphspool.Loader or Spool, not {type(batch)}.")
     if any(torch.is_tensor(fields["n_id"]) for fields in batch.nodes.values()):

@@ -23,6 +23,18 @@ class DataModule(LightningDataModule):
 
     Training is shuffled, and every rank takes equally many steps. The other stages see each seed
     exactly once, with the same samples on every pass, so that their scores can be compared.
+
+    Args:
+        graph: an open graph, the path of a store, or a `Data` or `HeteroData`.
+        num_neighbors: the fan-out at each hop, as for `graphspool.pyg.NeighborLoader`.
+        train, val, test, predict: the stages.
+        **options: arguments for the loaders of all stages, such as `batch_size` and `fold`.
+
+    Example:
+        >>> from graphspool.lightning import DataModule
+        >>> data = DataModule("papers.gs", [10, 10], batch_size=2)  # for Trainer.fit(model, data)
+        >>> [batch.batch_size for batch in data.train_dataloader()]
+        [2]
     """
 
     def __init__(

@@ -177,6 +177,31 @@ class NeighborLoader(_Sampling):
     """`torch_geometric.loader.NeighborLoader`, for a store or for a `Data` or `HeteroData`.
 
     It also takes the arguments of `graphspool.Loader`. `docs/from-pyg.md` lists the differences.
+
+    Args:
+        data: an open graph, the path of a store, a `Data` or `HeteroData`, or
+            `(FeatureStore, GraphStore)`.
+        num_neighbors: how many incoming edges each node takes at each hop, or -1 for all. A list,
+            or a dict of lists by relation.
+        input_nodes: the seeds: ids, a mask, a split's name, a node type, `(type, ...)`, or a dict
+            by type. By default all nodes.
+        input_time: a time for each seed, with `time_attr`.
+        replace: draw neighbours with replacement.
+        subgraph_type: `"directional"`, `"bidirectional"` or `"induced"`.
+        disjoint: give each seed a subgraph of its own.
+        temporal_strategy: `"uniform"`, or `"last"` for the newest edges.
+        time_attr: a column of times. Each seed then sees only what is no later than itself.
+        weight_attr: an edge column to draw in proportion to.
+        transform: is called on each batch, and returns the one to yield.
+        **kwargs: `batch_size` (by default 1), `shuffle` and DataLoader's other arguments; and
+            those of `graphspool.Loader`, such as `fold`, `shard` and `device`.
+
+    Example:
+        >>> from graphspool.pyg import NeighborLoader
+        >>> graph = graphspool.open("papers.gs")
+        >>> batch = next(iter(NeighborLoader(graph, [10, 10], "train", batch_size=2)))
+        >>> batch.n_id, batch.batch_size
+        (tensor([0, 1, 3, 2]), 2)
     """
 
     def __init__(
@@ -214,6 +239,34 @@ class LinkNeighborLoader(_Sampling):
     """`torch_geometric.loader.LinkNeighborLoader`, for a store or for a `Data` or `HeteroData`.
 
     It also takes the arguments of `graphspool.Loader`. `docs/from-pyg.md` lists the differences.
+
+    Args:
+        data: an open graph, the path of a store, a `Data` or `HeteroData`, or
+            `(FeatureStore, GraphStore)`.
+        num_neighbors: how many incoming edges each node takes at each hop, or -1 for all. A list,
+            or a dict of lists by relation.
+        edge_label_index: the seed links: pairs `[2, E]`, edge ids, a mask, a split's name, a
+            relation, `(relation, ...)`, or a dict by relation. By default all edges.
+        edge_label: a label for each seed: an array, or a column's name.
+        edge_label_time: a time for each seed, with `time_attr`.
+        neg_sampling: add random pairs: `"binary"`, `"triplet"`, or PyG's `NegativeSampling`.
+        neg_sampling_ratio: add so many binary negatives for each seed.
+        replace: draw neighbours with replacement.
+        subgraph_type: `"directional"`, `"bidirectional"` or `"induced"`.
+        disjoint: give each seed a subgraph of its own.
+        temporal_strategy: `"uniform"`, or `"last"` for the newest edges.
+        time_attr: a column of times. Each seed then sees only what is no later than itself.
+        weight_attr: an edge column to draw in proportion to.
+        transform: is called on each batch, and returns the one to yield.
+        **kwargs: `batch_size` (by default 1), `shuffle` and DataLoader's other arguments; and
+            those of `graphspool.Loader`, such as `fold`, `shard` and `device`.
+
+    Example:
+        >>> from graphspool.pyg import LinkNeighborLoader
+        >>> graph = graphspool.open("papers.gs")
+        >>> loader = LinkNeighborLoader(graph, [10], neg_sampling="binary", batch_size=2)
+        >>> next(iter(loader)).edge_label
+        tensor([1., 1., 0., 0.])
     """
 
     def __init__(
@@ -253,7 +306,20 @@ class LinkNeighborLoader(_Sampling):
 
 
 class SpoolLoader(_Adapter, Spool):
-    """The batches of a spool as `Data` or `HeteroData`. Its arguments are `graphspool.Spool`'s."""
+    """The batches of a spool as `Data` or `HeteroData`.
+
+    Args:
+        path: the folder that `loader.spool` or `graphspool spool` wrote.
+        memory: the budget.
+        transform: is called on each batch, and returns the one to yield.
+        **kwargs: the other arguments of `graphspool.Spool`, such as `shuffle` and `shard`.
+
+    Example:
+        >>> from graphspool.pyg import SpoolLoader
+        >>> graphspool.Loader("papers.gs", [2], batch_size=2).spool("papers.spool", epochs=3)
+        >>> next(iter(SpoolLoader("papers.spool"))).n_id
+        tensor([0, 1, 3])
+    """
 
     def __init__(
         self,

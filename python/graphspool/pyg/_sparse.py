@@ -17,6 +17,19 @@ def sparse_layers(batch: Any) -> list[Any]:
     A matrix has a row for each node that the layer must compute and a column for each node that
     it reads, so a layer is called as `conv((x, x[: adj.size(0)]), adj)`. For a typed batch each
     layer has a dict of matrices by relation. The values are ones of torch's default type.
+
+    Args:
+        batch: as a loader yielded it, plain or folded, with a directional subgraph.
+
+    Example:
+        >>> from graphspool.pyg import NeighborLoader, sparse_layers
+        >>> batch = next(iter(NeighborLoader("papers.gs", [10, 10], [2])))
+        >>> first, second = sparse_layers(batch)
+        >>> first.shape, second.shape
+        (torch.Size([2, 3]), torch.Size([1, 2]))
+        >>> first @ batch.x  # the sums of the first two nodes' neighbours
+        tensor([[2.],
+                [1.]])
     """
     if isinstance(batch, Data | HeteroData):
         batch = _as_batch(batch)

@@ -44,6 +44,7 @@ def layerwise(
 
     Args:
         graph: A `Graph`, the path of a store, or a PyG `Data` or `HeteroData`.
+        layers: The steps of the model, in order: modules or functions.
         out: A new folder. It gets `layer1.npy` and so on, or `layer1/TYPE.npy`.
         x: The first layer's input: a column's name or an array, or a dict of those by type.
         edge_columns: Names of edge columns, passed to the layers that have room for them.
@@ -52,6 +53,14 @@ def layerwise(
         device: Where the layers are.
         held_out: The edge splits to leave out, as a loader would. By default none, with a warning
             if "val" or "test" would have been; `[]` gives no warning.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.nn import SAGEConv
+        >>> from graphspool.inference import layerwise
+        >>> layers = [SAGEConv(1, 8), torch.relu, SAGEConv(8, 2)]
+        >>> layerwise("papers.gs", layers, "embeddings").shape
+        (4, 2)
     """
     graph = inner_graph(as_graph(graph))
     if dtype is not None:
