@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pyarrow.parquet
 import pytest
+import torch
 import training
 from torch.distributed import run as torchrun
 
@@ -48,9 +49,9 @@ def run_rank(words, variables):
 
 
 def run_ranks(words, count):
-    """With a launcher's variables, but one start of torch. test_train.py runs real launchers."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "graphspool._training.fit"])
+    """With a launcher's variables, but no new start of torch. test_train.py runs real launchers."""
+    # With a GPU, torch cannot take gradients in a forked process.
+    context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "fork")
     with socket.create_server(("127.0.0.1", 0)) as free:
         job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
     job |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
@@ -105,7 +106,6 @@ def figure(name, output):
 
 def test_the_tutorial_does_what_it_says(in_tmp_path, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     said = follow()
