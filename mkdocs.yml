@@ -22,6 +22,7 @@ nav:
   - Home: index.md
   - Start:
       - Overview: overview.md
+      - install.md
       - tutorial.md
   - How to:
       - np.memmap hangs: how-to/memmap-hangs.md
@@ -31,6 +32,8 @@ nav:
       - how-to/mag240m-settings.md
   - Reference:
       - importing.md
+      - tables.md
+      - derived.md
       - training.md
       - Tasks: tasks.md
       - MAG240M: mag240m.md

@@ -2,7 +2,7 @@
 
     python run.py [--dir DIR] [--runs 3] [SUITE ...]
 
-It needs `fio`, 24 GiB of memory for the peers, and 60 GB of disk. The graphs stay in DIR for the
+It needs `fio`, 24 GiB of memory for the peers, and 70 GB of disk. The graphs stay in DIR for the
 next time. Each run's own figures go to stderr, and the ratios of their medians to stdout.
 """
 
@@ -19,7 +19,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ENVS = HERE.parent / ".envs"
-SCALES = {"cite": "0.1", "cite-small": "0.01", "flat": "0.1", "trade": "1", "mag": "0.02"}
+SCALES = {"cite": "0.1", "cite-small": "0.01", "cite-tiny": "0.001"}
+SCALES |= {"flat": "0.1", "trade": "1", "mag": "0.02"}
 EPOCH = {"cite": 109, "flat": 65}
 MEMORY = {"cite": "4GiB", "flat": "2GiB"}
 RAM = {"cite": 5, "flat": 3}
@@ -51,24 +52,30 @@ class Bench:
             self.call(*importing(self.graph(name), f"{name}.gs"))
         return f"{name}.gs"
 
-    def race(self, contender: str, graph: str, options: str) -> Figures:
-        """The median of each figure. A race that two suites need is run once."""
+    def medians(self, line: str, python: object = sys.executable) -> Figures:
+        """Of each number that a script prints. A line that two suites need is run once."""
+        script, *words = line.split()
+        key = " ".join([script, *words])
+        if key not in self.known:
+            runs = []
+            for _ in range(self.runs):
+                # DGL prints a notice of its own at first use.
+                runs.append(json.loads(self.call(python, HERE / script, *words).splitlines()[-1]))
+                print(key, runs[-1], file=sys.stderr, flush=True)
+            names = [name for name, value in runs[0].items() if isinstance(value, int | float)]
+            self.known[key] = {name: statistics.median(of[name] for of in runs) for name in names}
+        return self.known[key]
+
+    def race(self, contender: str, graph: str, options: str, script: str = "race.py") -> Figures:
         peer = "dgl" if contender.startswith("graphbolt") else "pyg"
         python = os.environ.get(f"{peer.upper()}_PYTHON", ENVS / peer / "bin/python")
         if contender.startswith("graphspool"):
             python = sys.executable
             options += "" if "--store" in options else f" --store {self.store(graph)}"
-        key = f"{contender} {self.graph(graph)} {options}"
-        if key not in self.known:
-            runs = []
-            for _ in range(self.runs):
-                # DGL prints a notice of its own at first use.
-                last = self.call(python, HERE / "race.py", *key.split()).splitlines()[-1]
-                runs.append(json.loads(last))
-                print(key, runs[-1], file=sys.stderr, flush=True)
-            names = set(runs[0]) - {"contender"}
-            self.known[key] = {name: statistics.median(of[name] for of in runs) for name in names}
-        return self.known[key]
+        return self.medians(f"{script} {contender} {self.graph(graph)} {options}", python)
+
+    def step(self, options: str, graph: str = "cite") -> Figures:
+        return self.medians(f"step.py {self.store(graph)} {options}")
 
     def epochs(self, graph: str, count: int, options: str = "") -> Figures:
         options += f" --memory {MEMORY[graph]} --ram {RAM[graph]} --skip 0"
@@ -222,6 +229,75 @@ def choices(bench: Bench) -> None:
         ratio(f"{graph} {disk} forced {plan}", forced, bench.epochs(graph, epochs, disk)["total_s"])
 
 
+def steps(bench: Bench) -> None:
+    for call in ("", "--sparse"):
+        peer = bench.step(f"--resident --steps {30 if call else 7} {call}")["ms_per_step"]
+        own = bench.step(f"--fold mean --memory 4GiB --ram 7 {call}")["ms_per_step"]
+        ratio(f"cite, a folded step {call}", peer, own, "ms")
+
+
+def folding(bench: Bench) -> None:
+    options = f"--no-model --steps {10 * EPOCH['cite']} --memory 4GiB --ram 7"
+    plain, folded = (bench.step(f"{options} {fold}")["total_s"] for fold in ("", "--fold mean"))
+    ratio("cite, ten folded epochs, plain ones", plain, folded)
+
+
+def quantised(bench: Bench) -> None:
+    line = ["derive", bench.store("cite"), "quantize", "x", "--overwrite", "--memory", "1GiB"]
+    bench.call(sys.executable, "-m", "graphspool", *line)
+    options = f"--no-model --steps {10 * EPOCH['cite']} --fold mean --column x_int8"
+    own = bench.step(f"{options} --memory 1536MiB --ram 2")["total_s"]
+    ratio("cite in 8 bits within 1536MiB, pyg-ram", bench.peer_s("pyg-ram", "cite", 10), own)
+
+
+def growth(bench: Bench) -> None:
+    """The budget is a fixed share of the graph, and a tenth of it holds no two plain batches."""
+    options = "--no-model --fold mean"
+    small = bench.step(f"{options} --steps 110 --memory 410MiB --ram 1.5", "cite-small")
+    large = bench.step(f"{options} --steps {10 * EPOCH['cite']} --memory 4096MiB --ram 5")
+    for name, unit in (("total_s", "s"), ("peak_pss_mib", "MiB")):
+        ratio(f"{name} of ten epochs, cite against a tenth", large[name], small[name], unit)
+
+
+def whole(bench: Bench) -> None:
+    def own(job: str) -> Figures:
+        return bench.race("graphspool", "cite-small", f"{job} --ram 1.5", "whole.py")
+
+    for job in ("sage16", "sage256", "hop"):
+        peer = bench.race("pyg", "cite-small", job, "whole.py")
+        ratio(f"{job} within 512MiB, pyg", peer["total_s"], own(job)["total_s"])
+    print("gat16 within 512MiB:", own("gat16"), flush=True)
+
+
+def budgets(bench: Bench) -> None:
+    """Whole-graph passes over 4 budgets of features, and over 40."""
+    for job in ("hop", "sage16"):
+        large, small = (
+            bench.race("graphspool", graph, f"{job} --memory 48MiB --ram 1", "whole.py")
+            for graph in ("cite-small", "cite-tiny")
+        )
+        ratio(f"{job}, CPU time for ten times the graph", large["cpu_s"], small["cpu_s"])
+        moved = (of["read_gb"] + of["written_gb"] for of in (large, small))
+        ratio(f"{job}, bytes moved for ten times the graph", *moved, "GB")
+
+
+def caps(bench: Bench) -> None:
+    def run(step: str, options: str) -> Figures:
+        line = [HERE / "spool_caps.py", step, bench.store("flat"), "capped", *options.split()]
+        print(found := bench.call(sys.executable, *line), end="", file=sys.stderr, flush=True)
+        return json.loads(found)
+
+    timing = f"--memory 2GiB --ram 3 --repeats {bench.runs}"
+    direct = run("direct", timing)["ms_per_batch"]
+    for thirds in (1, 2):
+        size = run("write", f"--memory 2GiB --thirds {thirds}")["bytes"]
+        run("compare", "--memory 8GiB")
+        own = run("replay", f"{timing} --batches 600")["ms_per_batch"]
+        shutil.rmtree(bench.folder / "capped")
+        ratio(f"flat from a spool of {size / 1e9:.1f} GB, direct reads", direct, own, "ms")
+    shutil.rmtree(bench.folder / "capped.scratch")
+
+
 def tables(bench: Bench) -> None:
     for options in (["--edges", 10**7], ["--edges", 10**8, "--no-peer"]):
         print(bench.call(sys.executable, HERE / "import_tables.py", "tables", *options), end="")
@@ -234,9 +310,10 @@ def derive(bench: Bench) -> None:
     )
 
 
-LOADERS = (cite, sampling, array, links, flat, replay, slow, tight, squeezed, choices)
+LOADERS = (cite, sampling, array, links, flat, replay, slow, tight, squeezed, choices, caps)
+STEPS = (steps, folding, quantised, growth)
 SUITES: dict[str, Callable[[Bench], None]] = {
-    suite.__name__: suite for suite in (imports, *LOADERS, tables, derive)
+    suite.__name__: suite for suite in (imports, *STEPS, *LOADERS, whole, budgets, tables, derive)
 }
 
 

@@ -68,9 +68,9 @@ CASES = {
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
-def errors(path, options):
+def errors(path, options, epochs=4):
     """Of training and of test, as parts of the secret's own spread."""
-    line = ["train", path, *QUICK, "--epochs", 4, "--task", "regress", *options]
+    line = ["train", path, *QUICK, "--epochs", epochs, "--task", "regress", *options]
     status, _, err = command(*line, "--out", "run")
     assert status == 0, err
     trained = float(err.rsplit("  loss ", 1)[1].split()[0]) ** 0.5
@@ -109,7 +109,7 @@ def test_only_the_past_is_seen(tmp_path, gap, is_seen):
         "time": np.arange(COUNT)[::-1] + gap,
     }
     files = OWN | TIMES | {f"shop___greets___user/{name}": rows for name, rows in visits.items()}
-    found = errors(store(tmp_path, files | {"shop/x": ONES["user/x"]}), [])
+    found = errors(store(tmp_path, files | {"shop/x": ONES["user/x"]}), [], epochs=8)
     assert max(found) < 0.4 if is_seen else min(found) > 0.75
 
 

@@ -63,6 +63,7 @@ def ranking(links, negatives):
 def test_a_link_is_ranked_among_a_hundred_free_destinations_of_its_source(liked):
     run = result("train", liked, *QUICK, "--task", "link", "--epochs", 8)
     saved = runs.load(Path(run["run"]), runs.BEST)
+    assert saved.settings.model == "lightgcn", "the default where there is nothing but links"
     task = for_prediction(graphspool.open(liked), saved.spec, saved.settings, is_split=True)
     sources, rows = map(np.concatenate, zip(*task.candidates(RELATION, "test"), strict=True))
     assert np.array_equal([sources, rows[:, 0]], ENDS[:, SPLIT[f"{BUYS}/test_idx"]])

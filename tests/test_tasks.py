@@ -99,7 +99,7 @@ def test_numbers_and_flags_of_nodes(tmp_path):
     flags = np.stack([y % 2, y // 2, y == 3], 1).astype(np.int8)
     path = store(tmp_path, files | {"y": flags, "amount": numbers})
 
-    run = result("train", path, *QUICK, "--epochs", 6, "--task", "regress", "--label", "amount")
+    run = result("train", path, *QUICK, "--epochs", 16, "--task", "regress", "--label", "amount")
     values = predicted(path, run, "--split", "test")[0]["value"]
     assert run["test"] == pytest.approx(errors(values, numbers[test]))
     assert (np.abs(values - numbers[test]).mean(0) < 0.6 * numbers.std(0)).all()
@@ -164,7 +164,8 @@ def test_a_resumed_run_ends_the_same(bought, monkeypatch, task):
     assert (resumed["val"], resumed["test"]) == (whole["val"], whole["test"])
     both = [torch.load(f"{run['run']}/last.ckpt", weights_only=True) for run in (resumed, whole)]
     torch.testing.assert_close(*(of["state_dict"] for of in both), rtol=0, atol=0)
-    assert both[0]["graphspool"]["history"] == pytest.approx(both[1]["graphspool"]["history"])
+    for own, other in zip(*(of["graphspool"]["history"] for of in both), strict=True):
+        assert own == pytest.approx(other)
 
 
 #: Two ranks run two commands. They are forked, since to load torch takes longer than to train.
@@ -227,7 +228,7 @@ def test_old_weights_predict_the_same(name):
         ({}, ["--label", "price"], "--label"),
         ({}, ["--relation", "sells"], "unknown relation"),
         ({}, ["--relation", "buys", "--relation", "rev_buys"], "Name only one"),
-        ({}, ["--features", "edge_label"], "is the label"),
+        ({}, ["--features", "edge_label"], "comes from the label"),
         ({}, ["--model", "sgc"], "Use one of: mlp, sage"),
         ({}, ["--top", 5], "--task recommend"),
         ({}, ["--preset", "mag240m"], "Leave it out"),
@@ -254,5 +255,5 @@ def test_a_column_that_is_made_of_the_label_is_no_feature(tmp_path):
         tmp_path, purchases() | {f"{BUYS}/edge_attr": None, f"{BUYS}/price": np.ones(EVENTS)}
     )
     graphspool.derive(path, "cast", "edge_label", of="buys", dtype="float64", name="copy")
-    assert "is made of it" in refusal("train", path, "--features", "copy")
+    assert "comes from the label" in refusal("train", path, "--features", "copy")
     assert f"{BUYS} price. --features" in command("train", path, *QUICK, "--epochs", 1)[2]

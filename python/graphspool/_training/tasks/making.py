@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..._base import InputError, RelationName
 from ..._engine import chunks
-from ..._graph import Graph, inner_graph
+from ..._graph import Graph, inner_graph, reverses
 from ..classifier_spec import MAX_LEARNT_ROWS
 from ..labels import split_nodes
 from ..model_spec import PAIR_TASKS, ModelSpec, Splitting, Target, named
@@ -39,6 +39,9 @@ def for_new_run(graph: Graph, request: Request, choice: Choice) -> Modelled:
         graph = with_splits(graph, choice.task, relations, splitting)
     targets = [_target(graph, choice, owner) for owner in choice.owners]
     spec = describe(graph, choice, targets, splitting, model, request.features, request.top)
+    if "model" not in request.given and _has_only_links(graph, spec):
+        model = "lightgcn"
+        spec = describe(graph, choice, targets, splitting, model, None, request.top)
     nodes, sizes = _seeds(graph, spec)
     if spec.label:
         forms = (form_of(spec.task, target) for target in targets)
@@ -91,6 +94,15 @@ def _model(graph: Graph, request: Request, choice: Choice, relations: list[Relat
     if model not in models:
         raise InputError(f"{model} cannot do this task. Use one of: {', '.join(models)}.")
     return model
+
+
+def _has_only_links(graph: Graph, spec: ModelSpec) -> bool:
+    """With nothing else to read, `sage` learns far more slowly than `lightgcn`."""
+    if spec.task != "link" or len(spec.targets) > 1 or any(spec.widths.values()):
+        return False
+    (target,) = spec.target_relations
+    is_alone = {*spec.relations} <= {target, *reverses(inner_graph(graph), target)}
+    return is_alone and {*spec.learnt_rows} == {*spec.node_types}
 
 
 def _target(graph: Graph, choice: Choice, owner: str | RelationName) -> Target:
