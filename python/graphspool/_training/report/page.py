@@ -93,7 +93,7 @@ def _part(run: Run, scoring: Scoring, owner: Owner) -> dict[str, Any]:
         "name": named(owner) if task.graph.typed else None,
         "scores": _table({**both}, run.result["top"]) if len(task.owners()) > 1 else None,
         "picture": charts.details(own, trivial, task.baseline_name) if has_counts else None,
-        "degree": "incoming edges" if isinstance(owner, str) else "training edges of its source",
+        "degree": "edges into a node" if isinstance(owner, str) else "training edges of a source",
         "confusion": _confusion(own, task.class_names(owner)),
     }
 
