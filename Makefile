@@ -82,7 +82,7 @@ licenses:
 .envs/dgl:
 	CONDA_OVERRIDE_CUDA=12.0 micromamba create --quiet --yes --prefix $(CURDIR)/$@ \
 		--channel conda-forge python=3.11 dgl=2.3.0 psutil pandas pydantic pyyaml
-	$@/bin/python -m pip install --quiet --no-deps torchdata==0.7.1
+	$@/bin/python -m pip install --quiet --no-deps torchdata==0.7.1 || { rm -rf $@; exit 1; }
 
 # For example: make bench BENCH='--runs 1 --dir /mnt/ssd cite sampling'
 bench: setup | .envs/pyg .envs/dgl

@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,8 @@ SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 # Before torch loads: on graphs this small, its threads only take the other worker's core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell's background job ignores Ctrl-C, which some tests press.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # The tests are no part of a Slurm job that runs them.
 for name in [name for name in os.environ if name.startswith("SLURM_")]:
     del os.environ[name]

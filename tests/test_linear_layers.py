@@ -181,7 +181,7 @@ def test_a_killed_call_goes_on_where_the_work_is_the_same(plain, tmp_path, monke
         # A kill gives it no time to tidy up.
         killed.setattr(folder.shutil, "rmtree", lambda *_, **__: None)
         layerwise(store, layers, tmp_path / "out")
-    with pytest.raises(graphspool.InputError):  # a slip in the next call loses nothing
+    with pytest.raises(graphspool.Error, match="tset"):  # a slip in the next call loses nothing
         layerwise(store, layers, tmp_path / "out", held_out=["tset"])
     if change in ("first", "second"):
         randomised(convs[change == "second"])

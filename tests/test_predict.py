@@ -152,6 +152,6 @@ def test_rows_go_under_the_ids_of_the_tables(tmp_path):
 
 
 def test_a_checkpoint_from_a_later_release_says_to_upgrade(tmp_path):
-    torch.save({"graphspool": {"version": 2, "model": "another shape"}}, tmp_path / "best.ckpt")
+    torch.save({"graphspool": {"version": 3, "model": "another shape"}}, tmp_path / "best.ckpt")
     message = refusal("predict", store(tmp_path, arrays()), tmp_path / "out.npy", "--run", tmp_path)
-    assert "has version 2" in message and "Upgrade graphspool" in message
+    assert "has version 3" in message and "Upgrade graphspool" in message

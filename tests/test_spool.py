@@ -340,7 +340,9 @@ def test_doctor_measures_and_advises(tmp_path):
     assert min(facts["reads_per_s"], facts["bytes_per_s"], facts["default_budget_bytes"]) > 0
     assert os.listdir(tmp_path) == []
     slow_volume = {**facts, "reads_per_s": 3000, "direct": True, "backend": "pread"}
-    assert re.search(r"2\.67 s.*sweep and pack.*io_uring is refused", " ".join(advise(slow_volume)))
+    assert re.search(
+        r"2\.67 s.*sweep and pack.*io_uring is not available", " ".join(advise(slow_volume))
+    )
 
 
 @pytest.mark.parametrize("topology_only", [False, True])

@@ -41,13 +41,10 @@ jobs:
           python-version: "3.11"
       - run: make wheel
       - run: make test-rust
-      - name: Run a job on glibc 2.28, with the oldest Python and a recent one
+      - name: Run a job on glibc 2.28, with no compiler
         run: |
-          for python in cp310-cp310 cp314-cp314; do
-            docker run --rm --volume "$PWD:/source:ro" --workdir /source \
-              --env "PYTHON=/opt/python/$python/bin/python" \
-              quay.io/pypa/manylinux_2_28_${{ matrix.arch }} .ci/try-install dist/*.whl
-          done
+          docker run --rm --volume "$PWD:/source:ro" --workdir /source almalinux:8 \
+            bash -c 'dnf install -y python3.12 && PYTHON=python3.12 .ci/try-install dist/*.whl'
       - name: Run the Python tests on the wheel
         run: |
           .venv/bin/pip install "$(echo dist/*.whl)[train,tables]" --group test

@@ -90,7 +90,7 @@ def advise(facts: dict[str, Any]) -> list[str]:
         ),
         (
             facts["direct"] and facts["backend"] != "io_uring",
-            "io_uring is not to be had, so threads do the reading at more cost in processor time. "
+            "io_uring is not available, so threads do the reading at more cost in processor time. "
             "It needs Linux 5.11, and in Docker a profile that allows io_uring_setup and "
             "io_uring_enter.",
         ),

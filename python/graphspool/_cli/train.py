@@ -44,7 +44,11 @@ def add_parser(subparsers: Any) -> None:
     add("--split-by", choices=SPLIT_RULES, help="default: the store's split, or time, or random")
     add("--top", type=COUNT, metavar="K", help="how many to recommend (default: 20)")
     add = parser.add_argument_group("model").add_argument
-    add("--model", choices=MODELS, help="default: sage; lightgcn for --task recommend")
+    add(
+        "--model",
+        choices=MODELS,
+        help="default: sage; lightgcn to recommend, and for links with no features",
+    )
     add("--preset", choices=PRESETS, help="published settings, which other options override")
     add("--hidden", type=COUNT, metavar="N", help="the width of each layer")
     add(
