@@ -290,6 +290,9 @@ def test_relations_of_a_column_take_their_own_rows(load, tmp_path):
     [
         ("", 7, lambda n: n % 3 + 1),
         ("", 2, lambda n: n % 5 + 1),
+        ("", 7, lambda n: f"good {'abcdefghij'[n % 10]}"),
+        ("u,i,r\n", 2, lambda n: 3 * n),
+        ("node1,node2,number\n", 2, lambda n: 3 * n),
         ("user,genre,plays\n", 2, lambda n: 3 * n),
         ("buyer,product,seller\n", 2, lambda n: 3 * n),
     ],
@@ -322,6 +325,65 @@ def test_a_description_is_refused_only_if_other_ends_are_possible(load, text, ke
     else:
         with pytest.raises(graphspool.Error, match="'w' is stored as a feature"):
             load(files)
+
+
+BUYS = 'relation = ["user", "buys", "item"]\n'
+
+
+@pytest.mark.parametrize(
+    ("top", "row", "keys"),
+    [
+        ("user,item,source,target", "1,10,web,0", BUYS),
+        ("userId,item_id,origin,dest", "1,10,JFK,LAX", BUYS),
+        ("a,b,source,target", "1,10,web,0", 'categories = "source"\ncolumns = "target"'),
+        ("user,film,target", "1,10,0", 'src = "user"'),
+        ("user,film,source", "1,10,web", 'dst = "film"'),
+        ("user,item,n", "1,10,3", BUYS + 'label = "item"'),
+        ("user,item,n", "1,tea,3", BUYS + 'categories = "item"'),
+        ("user,item,n", "1,250.01,3", BUYS),
+        ("shop,day,n", "a,2024-01-01,3", 'relation = ["shop", "opens", "days"]'),
+        ("shop,day,n", "a,2024-01-01,3", 'relation = ["shop", "opens", "day"]\ntime = "day"'),
+        ("a,b,n", "1.1,1.2,3", '[nodes]\nfile = "n.csv"'),
+    ],
+)
+def test_a_description_keeps_the_first_two_columns_that_it_bears_out(load, top, row, keys):
+    files = {"n.csv": "id\n1.1\n1.2\n", "e.csv": f"{top}\n{row}\n"}
+    store = load(files | {"g.toml": f'[edges]\nfile = "e.csv"\n{keys}'})
+    assert named_edges(store) == [tuple(row.split(",")[:2])]
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"),
+    [
+        ("id,source,target\n7,1,2\n", BUYS),
+        ("id,source,target\n7,1,2\n", 'dst = "target"'),
+        ("source,w,target\n1,7,2\n", 'src = "source"'),
+        ("day,user,item\n2024-01-01,1,2\n", BUYS + 'time = "day"'),
+        (",user,item\n0,1,2\n", BUYS),
+        (":END_ID(user),:START_ID(user)\n2,1\n", 'relation = ["user", "knows", "user"]'),
+    ],
+)
+def test_a_description_passes_over_first_columns_that_are_no_ends(load, text, keys):
+    store = load({"e.csv": text, "g.toml": f'[edges]\nfile = "e.csv"\n{keys}'})
+    assert named_edges(store) == [("1", "2")]
+
+
+@pytest.mark.parametrize(
+    ("top", "rows"),
+    [
+        ("Source: ACME, March 2024", "1,2,0.5,7\n2,3,0.1,8\n"),
+        ("Export time,2024-01-01 10:00", "1,2,0.5,7\n2,3,0.1,8\n"),
+        ("Source: ACME", "1 2 0.5 7\n2 3 0.1 8\n"),
+    ],
+)
+def test_a_title_may_have_the_words_of_a_header(load, top, rows):
+    assert named_edges(load({"e.txt": f"{top}\n{rows}"})) == [("1", "2"), ("2", "3")]
+
+
+@pytest.mark.parametrize("rest", ["list of features", "f1,..."])
+def test_a_short_header_may_end_in_a_phrase(load, rest):
+    with pytest.raises(graphspool.Error, match="line 1: the header has"):
+        load({"e.csv": f"user,item,{rest}\n0,0,0.5,1,2,3\n1,0,1.5,3,4,5\n"})
 
 
 @pytest.mark.parametrize("names", [["source", "target"], ["target", "source"], ["a", "b"], [0, 1]])

@@ -16,7 +16,7 @@ from ..work import Appender, partition, pieces, read_rows, row_ranges
 from .cells import Batch
 from .columns import MAX_CATEGORIES, Categories, Gatherer
 from .numbering import UNKNOWN, Mentions, Numbering, Opener, is_empty
-from .schema import EdgeRelation, EdgeTable, Place
+from .schema import Described, EdgeRelation, EdgeTable, Place
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,9 @@ class EdgeRows:
     def _open(self, plan: EdgeRelation, types: dict[str, Numbering]) -> _Relation:
         table, (src, _, dst), fields = self.table, plan.name, plan.fields
         others = [plan.named_by, *fields.roles()]
-        columns = table.ends(plan.src, plan.dst, others, fields.kept())
+        checked = [bool(types[end].listed_in) and self.unknown == "error" for end in (src, dst)]
+        described = Described(fields.kept(), (src, dst), (checked[0], checked[1]))
+        columns = table.ends(plan.src, plan.dst, others, described)
         if None in (plan.src, plan.dst):
             table.note("edges run from {!r} to {!r}".format(*(table.names[at] for at in columns)))
         banner = table.banner

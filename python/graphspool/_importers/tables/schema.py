@@ -187,6 +187,17 @@ class Fields:
         return [*self.kept(), *self.roles()]
 
 
+@dataclass(frozen=True)
+class Described:
+    """What a description says that bears on an edge table's ends."""
+
+    #: The columns that it stores as features and the like.
+    kept: list[Ref]
+    types: tuple[str, str]
+    #: For each end, whether an id that its node table lacks is an error.
+    checked: tuple[bool, bool]
+
+
 @dataclass
 class NodeTable:
     name: str

@@ -319,6 +319,16 @@ def check_no_header(path: Path, dialect: Dialect, first: Path, known: list[list[
             )
 
 
+def _may_be_names(cells: list[str], delimiter: str | None) -> bool:
+    """Of a line with too few cells, which is a title otherwise."""
+    if any(is_value(cell) or re.search(r":(\s|$)", cell) for cell in cells[:2]):
+        return False
+    if delimiter == " ":
+        return bool(_header_words(cells, [])) or all(map(_NAME.fullmatch, cells))
+    # The name for all the rest may be a phrase, or dots.
+    return bool(_header_words(cells, [])) or all(map(_WORD.fullmatch, cells[:2]))
+
+
 def _find_header(
     path: Path, rows: list[Row], width: int, reading: Reading, wanted: list[str]
 ) -> int | None:
@@ -330,8 +340,7 @@ def _find_header(
         if sum(map(bool, cells)) < min(2, width):
             continue
         if len(cells) < width - 1 and not is_value(cells[0]):
-            is_name = _NAME.fullmatch if reading.delimiter == " " else _WORD.fullmatch
-            short = at if _header_words(cells, []) or all(map(is_name, cells)) else None
+            short = at if _may_be_names(cells, reading.delimiter) else None
             continue
         below = [row for _, row in rows[at + 1 :] if len(row) == width]
         if len(cells) != width and below and _verdict(below[0], below[1:]) is True and below[1:]:

@@ -4,7 +4,7 @@ import os
 import re
 
 from ...._base import InputError
-from ..schema import BULK_KEY, Ref, option
+from ..schema import BULK_KEY, Described, Ref, option
 from .dialect import ADJACENCY, SOURCE_WORDS, TARGET_WORDS, loose, words
 from .kinds import kind_of
 from .stream import Stream
@@ -86,43 +86,73 @@ def _declared(table: Stream, *roles: str) -> int | None:
     return next(found, None)
 
 
+def _named_as_types(
+    table: Stream, given: list[int | None], types: tuple[str, str]
+) -> tuple[int, int] | None:
+    """The first two columns, if those that are not given have the names of their node types."""
+    if any(map(BULK_KEY.fullmatch, table.names)):
+        return None
+    ends = []
+    for at, default, node_type in zip(given, table.named_columns(), types, strict=False):
+        kinds = {_kind(name).removesuffix("s") for name in (table.names[default], node_type)}
+        if at is None and (len(kinds) > 1 or not all(kinds)):
+            return None
+        ends.append(default if at is None else at)
+    return (ends[0], ends[1]) if len(set(ends)) == 2 else None
+
+
+def _named_ends(
+    table: Stream, free: list[int], given: list[int | None], stored: list[int] | None
+) -> list[int | None]:
+    """Those named like `source` and `target`. Only a description has `stored` columns."""
+    named = [_declared(table, "~from", "START_ID"), _declared(table, "~to", "END_ID")]
+    if set(named) <= set(free):
+        return named
+    # `start` and `end` are as often times.
+    roles = (SOURCE_WORDS - {"start"}, TARGET_WORDS - {"end"})
+    if stored is not None:
+        firsts = table.named_columns()[:2]
+        # Beside `src = "user"`, a later `target` is as likely a label as an end.
+        is_first = any(at == first for at, first in zip(given, firsts, strict=False))
+        if is_first and all(_kind(table.names[at]) for at in given if at is not None):
+            return [None, None]
+        free = [at for at in free if at in firsts or at not in stored]
+    return [_find_end(table, free, role) for role in roles]
+
+
 def find_ends(
     table: Stream,
     src: Ref | None,
     dst: Ref | None,
     others: list[Ref | None],
-    kept: list[Ref] | None,
+    described: Described | None,
 ) -> tuple[int, int]:
-    """Those that are given, or else named like `source` and `target`, or else the first two.
-
-    `kept` are the columns that a description stores as features and the like.
-    """
+    """Those that are given, or else named like `source` and `target`, or else the first two."""
     given = [None if ref is None else table.column(ref) for ref in (src, dst)]
+    if described and (ends := _named_as_types(table, given, described.types)):
+        return ends
+    kept, checked = (described.kept, described.checked) if described else ([], (False, False))
+    stored = table.columns([ref for ref in kept if not re.search("[*?]", str(ref))])
     taken = given + [table.column(ref) for ref in others if ref is not None]
     free = [at for at in table.named_columns() if at not in taken]
-    if kept is not None and len(table.named_columns()) == 2:
+    if described and len(table.named_columns()) == 2:
         free = [at for at in table.named_columns() if at not in given]
-    named = [_declared(table, "~from", "START_ID"), _declared(table, "~to", "END_ID")]
-    if not set(named) <= set(free):
-        # `start` and `end` are as often times.
-        roles = (SOURCE_WORDS - {"start"}, TARGET_WORDS - {"end"})
-        named = [_find_end(table, free, role) for role in roles]
+    named = _named_ends(table, free, given, stored if described else None)
     if all(one is not None or other is not None for one, other in zip(given, named, strict=True)):
         given = [other if one is None else one for one, other in zip(given, named, strict=True)]
     # A description that gives only a later column as `src` has the second as `dst`.
-    if kept is not None and given[1] is None and (given[0] or 0) > 1 and 1 in free:
+    if described and given[1] is None and (given[0] or 0) > 1 and 1 in free:
         given[1] = 1
     rest = (at for at in free if at not in given)
     first, second = (next(rest, None) if at is None else at for at in given)
     if first is None or second is None or (first == second and None in (src, dst)):
         raise _too_few(table)
-    stored = table.columns([ref for ref in kept or [] if not re.search("[*?]", str(ref))])
     spare = [at for at in free if at not in (first, second, *stored)]
-    if kept is not None and not spare:
+    if described and not spare:
         return first, second
-    for ref, found, at in zip((src, dst), given, (first, second), strict=True):
+    for ref, found, at, is_checked in zip((src, dst), given, (first, second), checked, strict=True):
         is_stored = found is None and at in stored
-        if is_stored or (ref is None and not _may_be_ids(table, at)):
+        if is_stored or (ref is None and not is_checked and not _may_be_ids(table, at)):
             cause = "is stored as a feature or column" if is_stored else "holds dates or fractions"
             raise InputError(
                 f"{table.first.path}: column {table.names[at]!r} {cause}, so it is hardly an end "
@@ -133,6 +163,8 @@ def find_ends(
             f"{table.first.path}: column {table.names[second]!r} is empty. Name the edges' "
             "destinations with --dst (in TOML, dst), or a delimiter such as || with --delimiter."
         )
+    if described and checked[1] and len(set(described.types)) == 2:
+        return first, second
     if given[1] is None and spare and _may_be_triples(table, first, second, spare[0]):
         example, middle = str(table.sample(second)[0])[:60], second + 1
         raise InputError(
@@ -172,9 +204,11 @@ def _may_be_triples(table: Stream, *columns: int) -> bool:
         return False
     if table.has_header:
         are_alike = _kind(names[0]) == _kind(names[2]) or len(names[0] + names[2]) == 2
-        return are_alike and bool(heads & tails)
+        return are_alike and bool(_kind(names[1])) and bool(heads & tails)
     prefix = os.path.commonprefix([*heads, *tails]) * are_words  # noqa: RUF071
     if heads & tails or (prefix and not any(cell.startswith(prefix) for cell in middles)):
         return True
     forms = [{re.sub(r"\d", "0", cell) for cell in cells} for cells in (heads, tails)]
-    return 2 * len(middles) <= rows and (are_words or bool(forms[0] & forms[1]))
+    # Numbered names before words of another form are items, and those words their reviews.
+    are_names = are_words and not all(re.search(r"\d", cell) for cell in middles)
+    return 2 * len(middles) <= rows and (are_names or bool(forms[0] & forms[1]))

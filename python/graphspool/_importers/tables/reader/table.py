@@ -8,7 +8,7 @@ import pyarrow as pa
 from ...._base import DamagedError, InputError
 from ...work import Appender
 from ..cells import Batch, Cells
-from ..schema import Condition, Ref
+from ..schema import Condition, Described, Ref
 from . import ends, ids, kinds
 from .filters import Filter, taken
 from .stream import Stream
@@ -74,13 +74,10 @@ class Table(Stream):
         src: Ref | None,
         dst: Ref | None,
         others: list[Ref | None],
-        kept: list[Ref] | None = None,
+        described: Described | None = None,
     ) -> tuple[int, int]:
-        """The columns of an edge's ends. Those that are not given are none of `others`.
-
-        A description gives `kept`, the columns that it stores as features and the like.
-        """
-        return ends.find_ends(self, src, dst, others, kept)
+        """The columns of an edge's ends. Those that are not given are none of `others`."""
+        return ends.find_ends(self, src, dst, others, described)
 
     def end_types(self, columns: tuple[int, int]) -> tuple[str, str] | None:
         """The node types that the ends' names give, or `None` if they are one."""
