@@ -447,6 +447,15 @@ def test_hive_partitions_and_the_files_beside_them(load):
     assert load({}, "c", columns=["hex"]).edge.columns["hex"].tolist() == [0, 1]
 
 
+def test_a_decimal_zero_is_the_id_0(load):
+    ids = pa.array(map(decimal.Decimal, (0, 10)), pa.decimal128(38, 10))
+    assert named_edges(load({"e.parquet": {"src": ids, "dst": [1, 0]}})) == [
+        ("0", "1"),
+        ("10", "0"),
+    ]
+
+
+@pytest.mark.skipif(not hasattr(pa, "uuid"), reason="writing UUIDs needs pyarrow 18")
 def test_the_types_of_warehouses(load, tmp_path):
     keys, end = (
         [uuid.UUID(int=n * 0x1234567890ABCDEF**2) for n in (1, 2)],

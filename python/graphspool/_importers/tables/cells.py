@@ -75,8 +75,8 @@ def typed_as_text(cells: Cells, what: str) -> pa.Array:
             raise cells.error(int(is_bad.argmax()), cause)
         values = pa.array(numbers, from_pandas=True).cast(pa.int64())
     if pa.types.is_decimal(values.type):
-        # Warehouses give whole numbers a scale, and Arrow writes their zero as 0E-10.
-        return pc.replace_substring_regex(values.cast(pa.string()), r"\.0+$|^(0)E-\d+$", r"\1")
+        # Warehouses give whole numbers a scale, and Arrow writes their zero as 0E-10 or 0.E-10.
+        return pc.replace_substring_regex(values.cast(pa.string()), r"\.0+$|^(0)\.?E-\d+$", r"\1")
     try:
         return values.cast(pa.string())
     except pa.ArrowException:
