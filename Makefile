@@ -27,7 +27,7 @@ demo: setup
 test: test-rust test-python
 
 test-rust:
-	cargo test --quiet --package graphspool
+	PYO3_PYTHON=$(PYTHON) cargo test --quiet --workspace $(RUST_TEST_FLAGS)
 
 # Each worker starts on a stretch of its own, so a module's fixtures are seldom made twice.
 test-python: setup

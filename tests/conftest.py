@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -13,6 +14,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # The tests are no part of a Slurm job that runs them.
 for name in [name for name in os.environ if name.startswith("SLURM_")]:
     del os.environ[name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the imports make lasts, so the collector need not go through it again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

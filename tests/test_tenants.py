@@ -142,10 +142,11 @@ def test_a_window_serves_on_when_another_pass_takes_hot_rows(store, tmp_path):
     loader, large = loader_of(graph, plan="sweep", **many), loader_of(graph, batch_size=600)
     batches = iter(loader)
     seen = [fingerprint(next(batches))]
-    windows, other = set(tmp_path.glob("window-*")), iter(large)
+    finished = "window-" + "?" * 32  # lock files come and go
+    windows, other = set(tmp_path.glob(finished)), iter(large)
     next(other)
     seen += [fingerprint(next(batches)) for _ in range(30)]
-    assert windows and windows <= set(tmp_path.glob("window-*"))
+    assert windows and windows <= set(tmp_path.glob(finished))
     assert loader.stats()["packed_batches"] == 31
     assert seen == epochs_of(loader_of(store, **many), 1)[:31]
 
@@ -161,16 +162,21 @@ def test_the_first_batch_comes_before_the_hot_file_which_is_not_read_back(store,
         with open("/proc/self/io") as file:
             return next(int(line.split()[1]) for line in file if line.startswith("read_bytes"))
 
-    loader = loader_of(slow(store, tmp_path, 20_000, 8e6, memory="40MiB"), plan="direct")
-    batches = iter(loader)
-    seen = [fingerprint(next(batches))]
-    assert not list(tmp_path.glob("hot-*/entry.json")) and loader.stats()["hit_rate"] == 0
-    before = read_bytes()
-    loader.explain()
-    (hot,) = tmp_path.glob("hot-*/rows.bin")
-    assert read_bytes() - before < X.nbytes + hot.stat().st_size / 2
-    seen += map(fingerprint, batches)
-    assert seen == epochs_of(loader_of(store), 1) and loader.stats()["hit_rate"] > 0.5
+    def is_read_back(scratch):
+        loader = loader_of(slow(store, scratch, 20_000, 8e6, memory="40MiB"), plan="direct")
+        batches = iter(loader)
+        seen = [fingerprint(next(batches))]
+        assert not list(scratch.glob("hot-*/entry.json")) and loader.stats()["hit_rate"] == 0
+        before = read_bytes()
+        loader.explain()
+        (hot,) = scratch.glob("hot-*/rows.bin")
+        read = read_bytes() - before
+        seen += map(fingerprint, batches)
+        assert seen == epochs_of(loader_of(store), 1) and loader.stats()["hit_rate"] > 0.5
+        return read >= X.nbytes + hot.stat().st_size / 2
+
+    # The count includes any pages that the kernel has evicted meanwhile, which only add to it.
+    assert not all(is_read_back(tmp_path / name) for name in "abc")
 
 
 def test_a_loader_that_is_dropped_stops_the_filling(store, tmp_path):

@@ -37,6 +37,7 @@ def default_scratch() -> Path:
     """The user's cache folder, unless the job has a disk of its own or that folder will not do."""
     stated = os.environ.get("XDG_CACHE_HOME")
     cache = Path(stated or Path.home() / ".cache") / "graphspool"
+    fault: str | None
     if (volume := volume_of(cache)).network:
         fault = f"{cache} is on {volume.file_system}"
     elif stated:

@@ -24,7 +24,7 @@ _SCORING_ALONE = timedelta(days=1)
 def _launched(request: Request) -> tuple[Any, int, list[Any]]:
     """Lightning's `devices` and `num_nodes`, and its environment unless it is to find that."""
     asked = request.devices or "1"
-    devices = int(asked) if asked.isdigit() else asked
+    devices: Any = int(asked) if asked.isdigit() else asked
     if torch.distributed.is_torchelastic_launched():
         local = int(os.environ["LOCAL_WORLD_SIZE"])
         if request.devices not in (None, str(local)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import logging
 import os
@@ -31,11 +32,17 @@ def load_frameworks(lightning: bool = True) -> None:
         warnings.filterwarnings("ignore", message)
     names = ["torch", "torch_geometric", *["lightning", "matplotlib"] * lightning]
     check_room(*names)
+    # Imports make little garbage, and looking for it takes a quarter of their time.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         for name in names:
             with explained(f"loading {name}", ""):
                 importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise Error(f"this needs {error.name}: pip install 'graphspool[train]'") from None
+    finally:
+        if was_collecting:
+            gc.enable()
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
