@@ -58,6 +58,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=109)
     args = parser.parse_args()
     evict(args.store)
+    torch.optim.Adam([torch.zeros(1)])  # its imports count in neither time nor memory
 
     with only(args.ram), tempfile.TemporaryDirectory(dir=args.store.parent) as scratch:
         memory = [pss_mib()]
