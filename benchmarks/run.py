@@ -243,10 +243,15 @@ def folding(bench: Bench) -> None:
 
 
 def quantised(bench: Bench) -> None:
-    line = ["derive", bench.store("cite"), "quantize", "x", "--overwrite", "--memory", "1GiB"]
+    """The column goes in a store of links, or the other suites would load it too."""
+    store = bench.folder / "cite-int8.gs"
+    shutil.rmtree(store, ignore_errors=True)
+    shutil.copytree(bench.folder / bench.store("cite"), store, copy_function=os.link)
+    line = ["derive", store, "quantize", "x", "--memory", "1GiB"]
     bench.call(sys.executable, "-m", "graphspool", *line)
     options = f"--no-model --steps {10 * EPOCH['cite']} --fold mean --column x_int8"
-    own = bench.step(f"{options} --memory 1536MiB --ram 2")["total_s"]
+    own = bench.step(f"{options} --memory 1536MiB --ram 2", "cite-int8")["total_s"]
+    shutil.rmtree(store)
     ratio("cite in 8 bits within 1536MiB, pyg-ram", bench.peer_s("pyg-ram", "cite", 10), own)
 
 
