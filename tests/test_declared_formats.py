@@ -411,6 +411,16 @@ def test_a_short_header_is_no_title(load, top):
     assert_arrays(store.edge.columns, expected)
 
 
+@pytest.mark.parametrize("top", ["source,target", "From,To,weight", "src_id,dst_id"])
+def test_a_short_header_that_changes_no_end_is_skipped(load, top):
+    rows = "0,1,0.5,1,2\n1,2,1.5,3,4\n"
+    store, plain = load({"e.csv": f"{top}\n{rows}"}), load({"e.csv": rows})
+    assert named_edges(store) == [("0", "1"), ("1", "2")] and top in store.notes
+    assert_arrays(store.edge.columns, {key: of.tolist() for key, of in plain.edge.columns.items()})
+    with pytest.raises(graphspool.Error, match="line 1: the header has 2 names"):
+        load({"e.csv": f"target,source\n{rows}"})
+
+
 def test_na_is_a_class_on_request(load):
     description = 'edges = {file = "e.csv", label = "a", categories = "b"}\n'
     files = {"e.csv": "src,dst,a,b\n1,2,NA,NA\n1,2,EU,\n1,2,,US\n", "g.toml": description}

@@ -319,11 +319,15 @@ def check_no_header(path: Path, dialect: Dialect, first: Path, known: list[list[
             )
 
 
-def _may_be_names(cells: list[str], delimiter: str | None) -> bool:
-    """Of a line with too few cells, which is a title otherwise."""
+def _may_be_names(cells: list[str], reading: Reading) -> bool:
+    """Of a line with too few cells, which is skipped otherwise."""
+    # Without `source,target` the same columns are the ends, and of one type.
+    roles = zip(cells, (SOURCE_WORDS, TARGET_WORDS), strict=False)
+    if not reading.header and all(loose(cell).removesuffix("id") in role for cell, role in roles):
+        return False
     if any(is_value(cell) or re.search(r":(\s|$)", cell) for cell in cells[:2]):
         return False
-    if delimiter == " ":
+    if reading.delimiter == " ":
         return bool(_header_words(cells, [])) or all(map(_NAME.fullmatch, cells))
     # The name for all the rest may be a phrase, or dots.
     return bool(_header_words(cells, [])) or all(map(_WORD.fullmatch, cells[:2]))
@@ -340,7 +344,7 @@ def _find_header(
         if sum(map(bool, cells)) < min(2, width):
             continue
         if len(cells) < width - 1 and not is_value(cells[0]):
-            short = at if _may_be_names(cells, reading.delimiter) else None
+            short = at if _may_be_names(cells, reading) else None
             continue
         below = [row for _, row in rows[at + 1 :] if len(row) == width]
         if len(cells) != width and below and _verdict(below[0], below[1:]) is True and below[1:]:
