@@ -43,7 +43,10 @@ impl<T: bytemuck::Pod + Send> Cursor<T> {
         convert: impl Fn(&[u8]) -> Vec<T> + Send + 'static,
     ) -> Result<Self> {
         let (sender, receiver) = bounded(2);
-        let arena_bytes = (means.buffer_bytes() / 2).min(8 * table.bytes() as usize + (1 << 14));
+        // Each read wakes both threads, so a long table gets long ones even from a small budget.
+        let long_bytes = (table.bytes() as usize / 64).min(2 * means.buffer_bytes()).min(2 << 20);
+        let arena_bytes = (means.buffer_bytes() / 2).max(long_bytes);
+        let arena_bytes = arena_bytes.min(8 * table.bytes() as usize + (1 << 14));
         let (own, mut reader) = (table.clone(), Reader::new(&means.io, arena_bytes));
         let read = move || {
             let send = |bytes: &[u8]| sender.send(Ok(convert(bytes))).or(Err(Error::cancelled()));

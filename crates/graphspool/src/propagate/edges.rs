@@ -22,8 +22,9 @@ pub struct Stretch {
 }
 
 impl Stretch {
+    /// The threads meet after each stretch, which costs as much as some thousands of edges.
     pub fn most_edges(means: &Means) -> usize {
-        means.buffer_bytes() / 32
+        (means.buffer_bytes() / 8).min(1 << 17)
     }
 
     pub fn clear(&mut self) {

@@ -20,10 +20,13 @@ mod prepare;
 mod product;
 mod running;
 mod slices;
+mod sources;
 mod tiles;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use memmap2::{Advice, MmapMut};
 
 pub use adjacency::Adjacency;
 pub use cost::{Cost, Outline};
@@ -34,10 +37,10 @@ pub use product::{Output, Product};
 pub use running::Running;
 pub use slices::Input;
 
-use crate::Result;
 use crate::io::{Io, OutputFile, folder};
 use crate::rows::Table;
 use crate::store::{ArrayWriter, Dtype};
+use crate::{Error, Result};
 
 /// What a job may use.
 #[derive(Clone)]
@@ -68,6 +71,14 @@ impl Means {
     fn room_bytes(&self) -> u64 {
         let buffers = (10 * self.buffer_bytes() + self.strip_bytes() + (8 << 20)) as u64;
         (self.memory_bytes / 16 * 15).saturating_sub(buffers).max(self.memory_bytes / 3)
+    }
+
+    /// Zeros that are touched at random, and go back to the kernel when they are dropped.
+    fn huge_zeros(&self, bytes: usize) -> Result<MmapMut> {
+        let memory = MmapMut::map_anon(bytes.max(8));
+        let memory = memory.map_err(|e| Error::io(&self.folder, "get memory for it", e))?;
+        let _ = memory.advise(Advice::HugePage);
+        Ok(memory)
     }
 
     /// The same means with a folder of their own, which goes with the guard.

@@ -5,15 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
-use memmap2::{Advice, MmapMut};
 use rayon::prelude::*;
 
-use super::add::{Scales, Sources, inverse_root};
 use super::adjacency::Degrees;
 use super::edges::Walk;
 use super::join::Join;
 use super::plan::{Sizes, Speeds};
 use super::slices::{Slices, Strips};
+use super::sources::{Scale, Sources, inverse_root};
 use super::tiles::Tiles;
 use super::{Adjacency, Input, Means, Norm, Shape};
 use crate::base::progress::Task;
@@ -60,11 +59,8 @@ impl Product {
             return Ok(());
         }
         let (means, _removed) = means.within("product")?;
-        let scales = match self.adjacency.norm {
-            Norm::Sym => Scales::for_results(self.output.dtype),
-            _ => Scales::None,
-        };
-        let shape = self.shape.map_or_else(|| self.plan(&means, &scales), Ok)?;
+        let scale = Scale::of(self.adjacency.norm, self.output.dtype);
+        let shape = self.shape.map_or_else(|| self.plan(&means, scale), Ok)?;
         let Self { adjacency, input, output, .. } = self;
         let step = shape.slice_width;
         let ranges: Vec<_> = (0..width).step_by(step).map(|at| at..width.min(at + step)).collect();
@@ -80,7 +76,7 @@ impl Product {
         let task = means.io.monitor.task(&output.label, rows * ranges.len() as u64, "rows");
         let (means, output, adjacency) = (&means, &output, &adjacency);
         let results_of = Results { output, norm: adjacency.norm, task, finished };
-        let work = Work { means, adjacency, dtype, slices, scales, results: results_of };
+        let work = Work { means, adjacency, dtype, slices, scale, results: results_of };
         let deliver = move || {
             results.into_iter().try_for_each(|rows| match &mut join {
                 Some(join) => join.push(&rows, sink),
@@ -101,7 +97,7 @@ impl Product {
         })
     }
 
-    fn plan(&self, means: &Means, scales: &Scales) -> Result<Shape> {
+    fn plan(&self, means: &Means, scale: Scale) -> Result<Shape> {
         let (adjacency, width) = (&self.adjacency, self.input.width());
         let table = if let Input::Table(table) = &self.input { Some(table) } else { None };
         let result_item_bytes = self.output.dtype.bytes();
@@ -113,7 +109,7 @@ impl Product {
             width,
             item_bytes: self.input.dtype().bytes() as u64,
             result_item_bytes: result_item_bytes as u64,
-            scale_bytes: scales.item_bytes(),
+            scale_bytes: scale.bytes() as u64,
             weight_bytes: adjacency.weights.as_ref().map_or(0, |of| of.row_bytes as u64),
             stored_bytes: table.map(|table| table.bytes()),
             page_width: PAGE_BYTES.div_ceil(strip_rows * result_item_bytes),
@@ -139,45 +135,31 @@ struct Work<'a> {
     /// Of the input.
     dtype: Dtype,
     slices: Slices,
-    scales: Scales,
+    scale: Scale,
     results: Results<'a>,
-}
-
-/// Zeros that are touched at random, and go back to the kernel when they are dropped.
-fn huge_zeros(means: &Means, bytes: usize) -> Result<MmapMut> {
-    let memory = MmapMut::map_anon(bytes.max(8));
-    let memory = memory.map_err(|e| Error::io(&means.folder, "get memory for it", e))?;
-    let _ = memory.advise(Advice::HugePage);
-    Ok(memory)
 }
 
 /// How many rows are finished at a time.
 fn batch_rows(means: &Means, width: usize) -> usize {
-    (means.buffer_bytes() / 16 / (width + 4)).max(1)
+    ((means.buffer_bytes() / 8).min(1 << 18) / (width + 4)).max(1)
 }
 
 impl Work<'_> {
     fn in_slices(mut self, ranges: &[Range<usize>]) -> Result<()> {
         let Self { means, adjacency, dtype, .. } = self;
         let (rows, columns) = (adjacency.rows(), adjacency.columns as usize);
-        let mut memory = huge_zeros(means, columns * ranges[0].len() * dtype.bytes())?;
+        let mut sources = Sources::new(means, (columns, ranges[0].len()), dtype, self.scale)?;
         if let Some(mut degrees) = Degrees::of_columns(means, adjacency)? {
-            self.scales.reset(columns);
-            let (step, mut some) = (batch_rows(means, 1), Vec::new());
-            for first in (0..columns).step_by(step) {
-                degrees.next(step.min(columns - first), &mut some)?;
-                self.scales.extend(&some);
-            }
+            sources.set_scales(columns, &mut degrees)?;
             degrees.finish()?;
         }
         for (at, width) in ranges.iter().map(Range::len).enumerate() {
-            let bytes = &mut memory[..columns * width * dtype.bytes()];
-            let mut rest = &mut *bytes;
+            sources.width = width;
+            let mut filled = 0;
             self.slices.read(at, |rows| {
-                rest.split_off_mut(..rows.len()).expect("sized above").copy_from_slice(rows);
+                filled += sources.set_rows(filled, rows);
                 Ok(())
             })?;
-            let sources = Sources { bytes, dtype, width, scales: &self.scales };
             let mut walk = Walk::new(means, adjacency)?;
             let mut degrees = Degrees::of_rows(means, adjacency)?;
             let step = batch_rows(means, width);
@@ -202,33 +184,32 @@ impl Work<'_> {
         let (block_rows, widest) = (block_rows.min(rows), ranges[0].len());
         let chunk_rows = Strips::rows_within(means.buffer_bytes(), widest * dtype.bytes() + 16);
         let tiles = Tiles::sort(means, adjacency, block_rows, chunk_rows)?;
-        let mut memory = huge_zeros(means, block_rows as usize * widest * 8)?;
-        let (mut chunk, mut some) = (Vec::new(), Vec::new());
+        let mut memory = means.huge_zeros(block_rows as usize * widest * 8)?;
+        let mut chunk = Sources::new(means, (chunk_rows.min(columns), widest), dtype, self.scale)?;
         for (at, width) in ranges.iter().map(Range::len).enumerate() {
-            let (mut walk, row_bytes) = (tiles.walk(means)?, width * dtype.bytes());
+            chunk.width = width;
+            let (mut walk, row_bytes) = (tiles.walk(means)?, chunk.row_bytes());
             let mut row_degrees = Degrees::of_rows(means, adjacency)?;
             for (block, first) in (0..rows).step_by(block_rows as usize).enumerate() {
                 let count = block_rows.min(rows - first) as usize;
                 let sums: &mut [f64] = bytemuck::cast_slice_mut(&mut memory[..count * width * 8]);
-                let (mut degrees, mut number) = (Degrees::of_columns(means, adjacency)?, 0);
+                let mut degrees = Degrees::of_columns(means, adjacency)?;
+                let (mut number, mut filled) = (0, 0);
                 walk.start_block(block)?;
                 self.slices.read(at, |mut bytes| {
                     while !bytes.is_empty() {
                         let own = chunk_rows.min(columns - number * chunk_rows);
-                        let missing = (own * row_bytes - chunk.len()).min(bytes.len());
-                        chunk.extend_from_slice(bytes.split_off(..missing).expect("within"));
-                        if chunk.len() < own * row_bytes {
+                        let missing = ((own - filled) * row_bytes).min(bytes.len());
+                        filled +=
+                            chunk.set_rows(filled, bytes.split_off(..missing).expect("within"));
+                        if filled < own {
                             break;
                         }
-                        if let Some(degrees) = &mut degrees {
-                            degrees.next(own, &mut some)?;
-                            self.scales.reset(own);
-                            self.scales.extend(&some);
-                        }
-                        let sources = Sources { bytes: &chunk, dtype, width, scales: &self.scales };
-                        walk.next_tile(number as u64, (count, own), |of| sources.add(of, sums))?;
-                        chunk.clear();
-                        number += 1;
+                        degrees
+                            .as_mut()
+                            .map_or(Ok(()), |degrees| chunk.set_scales(own, degrees))?;
+                        walk.next_tile(number as u64, (count, own), |of| chunk.add(of, sums))?;
+                        (number, filled) = (number + 1, 0);
                     }
                     Ok(())
                 })?;
