@@ -58,7 +58,7 @@ impl Replay {
                 space: None,
                 tiers: Some(of.tiers.clone()),
                 reads,
-                trial: vec![],
+                trial: Default::default(),
             }
         };
         let demand = Arc::new(Demand {

@@ -6,6 +6,7 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 
 use super::Plan;
+use super::trial::TrialRows;
 use crate::Result;
 use crate::budget::{Sizes, Tier};
 use crate::io::Io;
@@ -22,17 +23,14 @@ pub struct Column {
     pub tiers: Option<Vec<Tier>>,
     /// About how many reads of it a batch would make with nothing resident.
     pub reads: u64,
-    /// For each field that is made of it, the distinct rows of the largest trial batch.
-    pub trial: Vec<Vec<u64>>,
+    /// Those of the largest trial batch.
+    pub trial: TrialRows,
 }
 
 impl Column {
     /// How many rows a batch's fields must read.
     pub fn misses(&self, hot: &HotSet) -> u64 {
-        let Some(tiers) = &self.tiers else {
-            let is_whole = hot.count >= self.table.rows();
-            return self.trial.iter().filter(|_| !is_whole).map(|rows| hot.misses(rows)).sum();
-        };
+        let Some(tiers) = &self.tiers else { return self.trial.misses(hot) };
         let missed = tiers.iter().scan(hot.count, |held, tier| {
             let missed = tier.rows.saturating_sub(*held);
             *held = held.saturating_sub(tier.rows);
@@ -116,22 +114,19 @@ impl Demand {
                         space,
                         tiers: None,
                         reads: 0,
-                        trial: vec![],
+                        trial: TrialRows::default(),
                     });
                 }
                 columns[at].space = columns[at].space.or(space);
-                columns[at].reads += reads as u64;
-                columns[at].trial.extend(rows);
+                let distinct = rows.map_or(0, |rows| columns[at].trial.add_field(rows));
+                columns[at].reads += (reads + distinct) as u64;
             }
         };
         for Lookup { table, space, rows, .. } in
             lookups.iter().filter(|of| of.table.file().is_some())
         {
-            let mut rows =
-                places.get(&**rows).map_or(Vec::new(), |&at| trial[at].data.cast().to_vec());
-            radsort::sort(&mut rows);
-            rows.dedup();
-            add(table, *space, rows.len(), Some(rows));
+            let rows = places.get(&**rows).map_or(Vec::new(), |&at| trial[at].data.cast().to_vec());
+            add(table, *space, 0, Some(rows));
         }
         for (of, positions) in source.paged().0.iter().zip(trial_edges) {
             add(&of.array.blocks, Some(of.space), positions.len(), None);

@@ -8,6 +8,7 @@ mod pass;
 mod probes;
 mod stats;
 mod survey;
+mod trial;
 
 pub use decide::{Forecast, Hints, Plan, Present, Situation, WindowPlan, decide, forecast};
 pub use demand::{Column, Demand};

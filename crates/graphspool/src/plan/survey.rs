@@ -82,9 +82,9 @@ impl Surveyor<'_> {
         for column in &demand.columns {
             let hot = outlook.of(&column.table);
             if let misses @ 1.. = column.misses(&hot) {
-                packs += ranks * column.trial.len() as u64;
-                let most = column.trial.iter().map(Vec::len).max().unwrap_or(0).max(1);
-                let fields = column.trial.iter().map(Vec::len).sum::<usize>() as f64 / most as f64;
+                packs += ranks * column.trial.counts().len() as u64;
+                let most = column.trial.counts().max().unwrap_or(0).max(1);
+                let fields = column.trial.counts().sum::<usize>() as f64 / most as f64;
                 add(
                     &column.table,
                     column.table.rows() - hot.count,

@@ -33,11 +33,6 @@ impl HotSet {
         let slot = self.ranking.as_ref().map_or(row, |of| of.slots()[row as usize].into());
         (slot < self.count).then_some(slot)
     }
-
-    /// How many of `rows` are not in it.
-    pub fn misses(&self, rows: &[u64]) -> u64 {
-        rows.iter().filter(|&&row| self.slot(row).is_none()).count() as u64
-    }
 }
 
 /// A hot set with its bytes.
