@@ -146,9 +146,10 @@ impl<'a> Rows<'a> {
 
     #[inline(always)]
     fn prefetch_after(&self, at: usize, width: usize) {
-        if let Some(&slot) = self.slots.get(at + (2048 / width).clamp(2, 32)) {
+        if let Some(&slot) = self.slots.get(at + (2048 / width).clamp(2, 64)) {
             let row = self.get(slot, width);
             (0..width.min(2048)).step_by(LINE_BYTES).for_each(|at| prefetch(row, at));
+            prefetch(row, width - 1);
         }
     }
 
