@@ -4,7 +4,7 @@
 //! then. So an address is asked for and used without letting go of the GIL, and is never kept.
 
 use graphspool::Error;
-use graphspool::memory::{Pool, cannot_spawn};
+use graphspool::memory::{Pool, spawn_scoped};
 use graphspool::rows::gather;
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
@@ -83,8 +83,7 @@ impl Copier {
                 let mut shares = out.chunks_mut(share * width).zip(rows.chunks(share));
                 let own = shares.next().expect("there are rows");
                 for other in shares {
-                    let builder = std::thread::Builder::new().name("gs-work".into());
-                    builder.spawn_scoped(scope, move || copy(other)).map_err(cannot_spawn)?;
+                    spawn_scoped(scope, "gs-work", move || copy(other))?;
                 }
                 copy(own);
                 Ok(())

@@ -86,13 +86,12 @@ pub fn run<T: Send>(
     let (io, (sender, receiver)) = (io.branch(), mpsc::sync_channel(1));
     let (receiver, mut waiting) = (Mutex::new(receiver), Waiting::new(py));
     let result = std::thread::scope(|scope| {
-        let (io, builder) = (&io, std::thread::Builder::new().name("gs-call".into()));
-        let caller = caller();
-        let spawned = builder.spawn_scoped(scope, move || {
+        let (io, caller) = (&io, caller());
+        let spawned = graphspool::memory::spawn_scoped(scope, "gs-call", move || {
             work_for(caller);
             sender.send(Error::catch(|| work(io))).is_ok()
         });
-        spawned.map_err(|cause| raise(graphspool::memory::cannot_spawn(cause)))?;
+        spawned.map_err(raise)?;
         loop {
             if let Ok(result) = py.detach(|| receiver.lock().recv_timeout(TICK)) {
                 return result.map_err(raise);

@@ -11,7 +11,7 @@ use crate::base::progress::{Monitor, TICK};
 use crate::base::sync::Mutex;
 use crate::budget::Allowance;
 use crate::io::{BLOCK_BYTES, Extent, Io};
-use crate::memory::{cannot_spawn, trim_heap};
+use crate::memory::{spawn, spawn_scoped, trim_heap};
 use crate::plan::{Demand, Outlook};
 use crate::rows::{HotFile, HotSet, NewHotFile, Ranking, Resident, Space, Sweep, Table, TableId};
 use crate::scratch::{Found, optional};
@@ -91,9 +91,8 @@ impl Engine {
         targets: &Targets,
     ) -> Result<()> {
         if ledger.running.is_none() && !ledger.chores(targets).is_empty() {
-            let (engine, builder) =
-                (self.clone(), std::thread::Builder::new().name("gs-fill".into()));
-            builder.spawn(move || while engine.do_chores() {}).map_err(cannot_spawn)?;
+            let engine = self.clone();
+            spawn("gs-fill", move || while engine.do_chores() {})?;
             ledger.running = Some(Running {
                 tables: Vec::new(),
                 bytes: 0,
@@ -234,7 +233,7 @@ impl Engine {
                 let hot = HotSet { count: held.min(new.rows()), ..set.clone() };
                 let tiers = std::thread::scope(|scope| {
                     if new.rows() * table.row_bytes as u64 >= CACHED_AHEAD_FROM_BYTES {
-                        let _ = std::thread::Builder::new().spawn_scoped(scope, || new.cache());
+                        let _ = spawn_scoped(scope, "gs-cache", || new.cache());
                     }
                     self.sweep_into(io, table, (&new, hot), sweeper)
                 })?;

@@ -1,15 +1,19 @@
 //! The machine's memory, recycled buffers, and sorting more than fits.
 
+mod heap;
 mod machine;
 mod pool;
 mod sorter;
+mod threads;
 
 use std::sync::Arc;
 
 pub use crate::base::limits::{ProcessLimit, reserve};
+pub use heap::trim_heap;
 pub use machine::{Room, budget_bytes, machine_bytes, major_faults, thread_major_faults};
 pub use pool::{Buffer, Pool};
 pub use sorter::{Sorted, Sorter};
+pub use threads::{spawn, spawn_scoped, thread_pool};
 
 /// Bytes that stay where they are: a mapping, a buffer, or the caller's array.
 #[derive(Clone)]
@@ -44,23 +48,6 @@ impl std::ops::Deref for Bytes {
     }
 }
 
-/// Hands the allocator's free memory back to the kernel, after a job that used much of it.
-pub fn trim_heap() {
-    #[cfg(target_env = "gnu")]
-    {
-        // glibc trims no thread's heap at its top, where up to 64 MiB may be free. Claiming that,
-        // untouched, and keeping the last piece makes the rest a hole, which it does trim.
-        let claim = |_| {
-            let mut piece = Vec::<u8>::new();
-            let _ = piece.try_reserve_exact(120 << 10);
-            std::hint::black_box(piece)
-        };
-        let _top = (0..550).map(claim).collect::<Vec<_>>().pop();
-        // SAFETY: it only releases what is free.
-        unsafe { libc::malloc_trim(0) };
-    }
-}
-
 /// Starts loading `items[at]` into the cache. `at` may be out of range.
 #[inline(always)]
 pub fn prefetch<T>(items: &[T], at: usize) {
@@ -86,17 +73,4 @@ pub fn scattered_zeros<T: bytemuck::Zeroable>(count: usize) -> Vec<T> {
         unsafe { libc::madvise(start.add(skipped).cast(), bytes, libc::MADV_HUGEPAGE) };
     }
     zeros
-}
-
-/// A pool of our own, since rayon's global one does not survive `fork`.
-pub fn thread_pool(threads: usize) -> crate::Result<rayon::ThreadPool> {
-    let builder = rayon::ThreadPoolBuilder::new().thread_name(|_| "gs-work".into());
-    builder.num_threads(threads.max(1)).build().map_err(cannot_spawn)
-}
-
-pub fn cannot_spawn(cause: impl std::fmt::Display) -> crate::Error {
-    let message = format!(
-        "cannot start a thread: {cause}. Lower threads=, or raise `ulimit -u` or `ulimit -v`."
-    );
-    crate::Error::new(crate::base::error::Kind::Io, message)
 }

@@ -16,7 +16,7 @@ use crate::base::progress::Monitor;
 use crate::base::sync::Mutex;
 use crate::budget::Allowance;
 use crate::io::{Io, Reader};
-use crate::memory::{Pool, cannot_spawn, thread_pool};
+use crate::memory::{Pool, spawn, thread_pool};
 use crate::plan::Stats;
 use crate::sample::{Array, Workspace};
 use crate::{Error, Result};
@@ -174,9 +174,8 @@ impl Epoch {
     }
 
     fn spawn(&mut self, name: &str, work: impl FnOnce(Stages) + Send + 'static) -> Result<()> {
-        let (builder, stages) =
-            (std::thread::Builder::new().name(name.into()), self.stages.clone());
-        self.threads.push(builder.spawn(move || work(stages)).map_err(cannot_spawn)?);
+        let stages = self.stages.clone();
+        self.threads.push(spawn(name, move || work(stages))?);
         Ok(())
     }
 

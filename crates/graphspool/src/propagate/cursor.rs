@@ -8,7 +8,7 @@ use crossbeam_channel::{Receiver, bounded};
 use super::Means;
 use crate::base::error::Kind;
 use crate::io::Reader;
-use crate::memory::cannot_spawn;
+use crate::memory::spawn;
 use crate::rows::{Table, whole_rows};
 use crate::{Error, Result};
 
@@ -55,8 +55,7 @@ impl<T: bytemuck::Pod + Send> Cursor<T> {
                 let _ = sender.send(Err(error));
             }
         };
-        let builder = std::thread::Builder::new().name("gs-ahead".into());
-        let ahead = Some((receiver, builder.spawn(read).map_err(cannot_spawn)?));
+        let ahead = Some((receiver, spawn("gs-ahead", read)?));
         Ok(Self { table: table.clone(), ahead, chunk: Vec::new(), at: 0 })
     }
 

@@ -17,7 +17,7 @@ use super::tiles::Tiles;
 use super::{Adjacency, Input, Means, Norm, Shape};
 use crate::base::progress::Task;
 use crate::io::{DataFile, PAGE_BYTES, folder, measure_reads, measure_writes};
-use crate::memory::{cannot_spawn, thread_pool};
+use crate::memory::{spawn_scoped, thread_pool};
 use crate::store::{Dtype, numbers};
 use crate::{Error, Result};
 
@@ -85,9 +85,7 @@ impl Product {
         };
         let pool = thread_pool(means.threads)?;
         std::thread::scope(|scope| {
-            let builder = std::thread::Builder::new().name("gs-results".into());
-            let delivered = builder.spawn_scoped(scope, || Error::catch(deliver));
-            let delivered = delivered.map_err(cannot_spawn)?;
+            let delivered = spawn_scoped(scope, "gs-results", || Error::catch(deliver))?;
             let summed = pool.install(|| match shape.block_rows {
                 None => work.in_slices(&ranges),
                 Some(block_rows) => work.in_tiles(&ranges, block_rows),

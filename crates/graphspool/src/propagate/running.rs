@@ -7,7 +7,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, bo
 use super::{Input, Means, Product};
 use crate::base::progress::TICK;
 use crate::io::Io;
-use crate::memory::cannot_spawn;
+use crate::memory::spawn;
 use crate::store::Dtype;
 use crate::{Error, Result};
 
@@ -44,8 +44,7 @@ impl Running {
                 let _ = sender.send(Err(error));
             }
         };
-        let builder = std::thread::Builder::new().name("gs-product".into());
-        let thread = Some(builder.spawn(run).map_err(cannot_spawn)?);
+        let thread = Some(spawn("gs-product", run)?);
         Ok(Self { io, feed, results: Some(results), thread, rows: Default::default() })
     }
 

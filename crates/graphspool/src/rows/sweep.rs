@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::scan::Scan;
 use super::{HotSet, Table};
 use crate::io::{Extent, Io, OutputFile, Reader, Stream};
-use crate::memory::cannot_spawn;
+use crate::memory::spawn_scoped;
 use crate::{Error, Result};
 
 const LIST_BITS: u32 = 24;
@@ -121,8 +121,7 @@ impl Merged<'_> {
         std::thread::scope(|scope| {
             let (sender, sorted) = crossbeam_channel::bounded(1);
             let sort = move || chunks.try_for_each(|requests| sender.send(requests).ok());
-            let builder = std::thread::Builder::new().name("gs-sort".into());
-            builder.spawn_scoped(scope, sort).map_err(cannot_spawn)?;
+            spawn_scoped(scope, "gs-sort", sort)?;
             sorted.into_iter().try_for_each(|requests| sink(requests?))
         })
     }

@@ -6,7 +6,7 @@ use crossbeam_channel::bounded;
 
 use super::{Array, EdgePacks, Subgraphs, Ticket, Workspace, sample_checked};
 use crate::io::Io;
-use crate::memory::{Pool, cannot_spawn};
+use crate::memory::{Pool, spawn_scoped};
 use crate::rows::Residency;
 use crate::{Error, Result};
 
@@ -56,8 +56,7 @@ pub(super) fn for_each_ticket<T: Send>(
                     }
                 }
             };
-            let builder = std::thread::Builder::new().name("gs-sample".into());
-            builder.spawn_scoped(scope, run).map_err(cannot_spawn)?;
+            spawn_scoped(scope, "gs-sample", run)?;
             results.push(receiver);
         }
         (0..tickets.len()).try_for_each(|at| {

@@ -12,7 +12,7 @@ use crate::base::progress::{Monitor, TICK};
 use crate::base::sync::{Mutex, Signal};
 use crate::budget::Allowance;
 use crate::io::{DataFile, Extent, Io, Reader, folder};
-use crate::memory::{Pool, cannot_spawn};
+use crate::memory::{Pool, spawn};
 use crate::plan::WindowPlan;
 use crate::rows::{HotSet, Residency, Table};
 use crate::sample::Array;
@@ -96,8 +96,7 @@ impl Window {
                 made
             };
             let work = move || outcome.settle(&io, Error::catch(|| make(&io, &outcome)));
-            let spawned = std::thread::Builder::new().name("gs-pack".into()).spawn(work);
-            spawned.map_err(|e| self.outcome.settle(&self.io, Err(cannot_spawn(e)))).ok()
+            spawn("gs-pack", work).map_err(|e| self.outcome.settle(&self.io, Err(e))).ok()
         });
     }
 
