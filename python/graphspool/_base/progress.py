@@ -62,6 +62,8 @@ class Display:
 
     def show(self, label: str, unit: str, done: int, total: int, seconds: float) -> None:
         if self._bar is not None:
+            if self._bar.disable:  # by TQDM_DISABLE, which leaves it without most attributes
+                return
             interval_s = self._bar.mininterval if label == self._label else _interval_s()
             if time.monotonic() - self._shown_at < interval_s:
                 return
