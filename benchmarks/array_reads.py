@@ -19,7 +19,7 @@ ROWS = 20_000
 
 def fio(path: str, block_bytes: int) -> float:
     options = f"--readonly --direct=1 --rw=randread --bs={block_bytes} --ioengine=io_uring"
-    options += f" --iodepth=128 --runtime={SECONDS} --time_based --output-format=json"
+    options += f" --iodepth=256 --runtime={SECONDS} --time_based --output-format=json"
     options += " --randrepeat=0 --norandommap"
     line = ["fio", "--name=rows", f"--filename={path}", *options.split()]
     found = json.loads(subprocess.run(line, capture_output=True, check=True).stdout)

@@ -5,6 +5,7 @@ import fcntl
 import io
 import os
 import stat
+import subprocess
 import sys
 from pathlib import Path
 
@@ -121,6 +122,19 @@ def test_an_array_that_is_dropped_leaves_no_file_open(plain):
     source = plain.with_name("source")
     assert graphspool.Array(source / "x.npy")[[3, 1]].shape == (2, 8)
     assert open_files(source) == []
+
+
+def test_progress_can_be_turned_off_as_tqdm_allows():
+    code = """
+from graphspool._base import progress
+display = progress.Display()
+for done in range(3):
+    display.show("sweep", "B", done, 4, 3.0)
+display.close()
+"""
+    line, variables = [sys.executable, "-c", code], {**os.environ, "TQDM_DISABLE": "1"}
+    done = subprocess.run(line, env=variables, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("is_terminal", [False, True])

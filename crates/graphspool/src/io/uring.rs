@@ -10,7 +10,8 @@ use rustix::io::Errno;
 
 use super::{Completion, Queue, ReadOp};
 
-const DEPTH: u32 = 128;
+/// Enough to keep a disk busy while the reading thread waits for a core.
+const DEPTH: u32 = 256;
 
 pub struct Uring(IoUring);
 

@@ -50,3 +50,34 @@ fn cannot_spawn(cause: impl std::fmt::Display) -> Error {
     );
     Error::new(Kind::Io, message)
 }
+
+#[cfg(all(test, target_env = "gnu", target_arch = "x86_64"))]
+mod tests {
+    use std::hint::black_box;
+
+    use super::*;
+
+    #[test]
+    fn what_a_thread_freed_is_no_longer_resident_once_it_ends() {
+        const PAGES: usize = 2048;
+        let resident = |start: usize| {
+            let mut pages = [0u8; PAGES];
+            // SAFETY: it only reports on the range, a byte for each page, and fails if unmapped.
+            unsafe { libc::mincore((start & !4095) as _, PAGES << 12, pages.as_mut_ptr()) };
+            pages.iter().filter(|&&page| page & 1 == 1).count()
+        };
+        let work = move || {
+            // Once glibc has freed a larger block, it takes one of this size from the heap.
+            drop(black_box(vec![1u8; 3 * (PAGES << 12)]));
+            let start = black_box(vec![1u8; PAGES << 12]).as_ptr() as usize;
+            std::thread::sleep(2 * BRIEF);
+            (start, resident(start))
+        };
+        // Other tests' threads may trim this heap, or take it over.
+        let is_released = |_| {
+            let (start, before) = spawn("test", work).unwrap().join().unwrap();
+            before > PAGES / 2 && resident(start) < PAGES / 8
+        };
+        assert!((0..10).any(is_released));
+    }
+}
