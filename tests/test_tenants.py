@@ -88,6 +88,17 @@ del loader
     assert peak <= 56 * 1.1 and left < 16
 
 
+def test_a_product_gets_the_memory_that_sorting_its_weights_has_freed(tmp_path):
+    nodes, count = 500_000, 3_000_000
+    arrays = {
+        "n/x": RANDOM.random((nodes, 32), np.float32).astype(np.float16),
+        "n___to___n/edge_index": RANDOM.integers(nodes, size=(2, count), dtype=np.int32),
+        "n___to___n/weight": RANDOM.random(count, np.float32),
+    }
+    job = "graphspool.derive(sys.argv[1], 'propagate', 'x', weights='weight', memory='56MiB')"
+    assert measured(job, make_store(tmp_path, arrays), "56MiB", tmp_path / "scratch")[0] <= 56 * 1.1
+
+
 def test_a_thousand_relations_load_under_the_usual_limit_of_open_files(tmp_path):
     ends = RANDOM.integers(50, size=(1000, 2, 20))
     store = make_store(tmp_path, {f"n___r{at}___n/edge_index": of for at, of in enumerate(ends)})

@@ -13,6 +13,7 @@ pub struct TrialRows {
 }
 
 impl TrialRows {
+    /// Returns how many of `rows` are distinct.
     pub fn add_field(&mut self, mut rows: Vec<u64>) -> usize {
         radsort::sort(&mut rows);
         rows.dedup();

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::adjacency::Writer;
 use super::{Adjacency, List, Means};
 use crate::io::Reader;
-use crate::memory::Sorter;
+use crate::memory::{Sorter, trim_heap};
 use crate::rows::Table;
 use crate::store::{ArrayEntry, Dtype, Manifest};
 use crate::topology::{EdgeFilter, HeldOut};
@@ -84,6 +84,8 @@ impl Recipe<'_> {
             out.push(row, source, weight)
         })?;
         out.reach(rows)?;
+        // The product is about to take the memory that the sorts have freed.
+        trim_heap();
         Ok(Adjacency {
             row_degrees: out.degrees.map(|list| list.finish(means)).transpose()?,
             ..out.writer.finish(means, rows, columns, self.norm)?
